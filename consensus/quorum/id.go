@@ -1,0 +1,29 @@
+package quorum
+
+import (
+	"fmt"
+	"strconv"
+)
+
+// ID is a node's random identity, made with its data directory. Zero means no node.
+type ID uint64
+
+// ClusterID is a cluster's random identity. Zero means that a node has no cluster yet.
+type ClusterID uint64
+
+// String gives 16 hexadecimal digits, or nothing for zero.
+func (id ID) String() string {
+	if id == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%016x", uint64(id))
+}
+
+// String gives 16 hexadecimal digits, or nothing for zero.
+func (id ClusterID) String() string { return ID(id).String() }
+
+// ParseID reads what ID.String wrote.
+func ParseID(text string) (ID, bool) {
+	value, err := strconv.ParseUint(text, 16, 64)
+	return ID(value), err == nil && len(text) == 16 && value != 0
+}
