@@ -82,6 +82,13 @@ func (o *Outbox) Backlog() int {
 	return o.backlog
 }
 
+// Failed reports whether a write has failed. The backlog was then dropped and the socket closed.
+func (o *Outbox) Failed() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.failed
+}
+
 // CloseWhenDrained closes the socket once the backlog has gone. A write deadline bounds the wait.
 func (o *Outbox) CloseWhenDrained() {
 	o.mu.Lock()

@@ -1,0 +1,11 @@
+package server
+
+import "golang.org/x/sys/unix"
+
+func peerUser(fd uintptr) (int, error) {
+	credentials, err := unix.GetsockoptXucred(int(fd), unix.SOL_LOCAL, unix.LOCAL_PEERCRED)
+	if err != nil {
+		return 0, err
+	}
+	return int(credentials.Uid), nil
+}
