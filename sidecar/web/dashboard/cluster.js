@@ -1,7 +1,6 @@
 // Draws the members around a ring, and each majority that a decision needs.
 
 import { html, nameOf, show, svg } from "./dom.js";
-import { majority } from "./format.js";
 
 const WIDTH = 340;
 const HEIGHT = 230;
@@ -79,7 +78,7 @@ function ring(status) {
 function quorum(title, voters, status) {
   const states = voters.map((voter) => stateOf(voter, status));
   const up = states.filter((state) => state !== "down").length;
-  const needed = `${majority(voters.length)} needed`;
+  const needed = `${Math.floor(voters.length / 2) + 1} needed`;
   return html(
     "div",
     "quorum",

@@ -1,7 +1,7 @@
 // Lists recent elections, and steps through one of them vote by vote.
 
 import { byId, chip, html, nameOf, show } from "./dom.js";
-import { clock, count, majority, plural } from "./format.js";
+import { clock, count, plural } from "./format.js";
 
 /** Newest first. @type {object[]} */
 let elections = [];
@@ -27,7 +27,7 @@ function listItem(election) {
     "button",
     "",
     html("b", "", `Term ${count(election.term)}`),
-    html("span", "who", nameOf(election.candidate), ` ${kindOf(election)}`),
+    html("span", "who", `${kindOf(election)} for `, nameOf(election.candidate)),
     html("time", "", clock(election.time)),
     chip(election.outcome, election.outcome),
   );
@@ -58,8 +58,7 @@ function tally(election, votes) {
     const vote = votes[position];
     return html("i", vote ? (vote.granted ? "won" : "lost") : "");
   });
-  const words = `${granted} of ${plural(election.voters, "voter")} in favour; a majority is ${majority(election.voters)}`;
-  return html("p", "tally", ...seats, words);
+  return html("p", "tally", ...seats, `${granted} of ${plural(election.voters, "voter")} in favour`);
 }
 
 function draw() {
@@ -80,6 +79,7 @@ function draw() {
     html(
       "h3",
       "",
+      "Candidate ",
       nameOf(election.candidate),
       ` asks for ${kindOf(election)}s in term ${count(election.term)} `,
       finished && chip(election.outcome, election.outcome),

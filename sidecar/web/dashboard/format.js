@@ -26,5 +26,3 @@ export function duration(seconds) {
   if (seconds < 1e-3) return `${threeDigits(seconds * 1e6)} µs`;
   return seconds < 1 ? `${threeDigits(seconds * 1e3)} ms` : `${threeDigits(seconds)} s`;
 }
-
-export const majority = (/** @type {number} */ voters) => Math.floor(voters / 2) + 1;

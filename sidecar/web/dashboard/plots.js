@@ -112,16 +112,10 @@ function plot(id, title, format, lowestTop, both) {
   );
   show(
     id,
-    html("h2", "", title),
+    html("h2", "", title, terms.length > 0 && html("small", "term", "new term")),
     html("div", "readings", latest(both[0], "first"), latest(both[1], "second")),
     html("div", "canvas", html("div", "scale", ...[top, top / 2, 0].map((value) => html("span", "", format(value)))), canvas),
-    html(
-      "div",
-      "times",
-      html("span", "", `${Math.round(span / 1000)} s ago`),
-      terms.length > 0 && html("span", "term", "new term"),
-      html("span", "", "now"),
-    ),
+    html("div", "times", html("span", "", `${Math.round(span / 1000)} s ago`), html("span", "", "now")),
   );
 }
 
