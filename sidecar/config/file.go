@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"regexp"
 	"slices"
@@ -52,27 +53,23 @@ func (l *loader) readFile() {
 		l.failSyntax(err, text)
 		return
 	}
-	settings := l.config.settings()
-	seen := map[string]bool{}
-	// Keys gives the order of the file. Each section is read when its first key is met.
-	for _, key := range meta.Keys() {
-		name := key[0]
-		source := l.locate(&meta, sections[name])
-		known := slices.ContainsFunc(settings, func(s setting) bool { return sectionOf(s.key) == name })
-		var section map[string]toml.Primitive
-		isTable := (len(key) > 1 || meta.Type(name) == "Hash") && meta.PrimitiveDecode(sections[name], &section) == nil
-		if !known || !isTable {
-			if !seen[name] {
-				l.fail(source, key[:1].String(), "%s", misplaced(name, known, isTable, settings))
-			}
-			seen[name] = true
-			continue
-		}
-		l.sources[name] = source
-		if len(key) > 1 && !seen[key[:2].String()] {
-			seen[key[:2].String()] = true
-			l.readKey(&meta, key[:2].String(), section[key[1]], settings)
-		}
+	for _, name := range slices.Sorted(maps.Keys(sections)) {
+		l.readSection(&meta, name, sections[name])
+	}
+}
+
+func (l *loader) readSection(meta *toml.MetaData, name string, raw toml.Primitive) {
+	settings, source := l.config.settings(), l.locate(meta, raw)
+	// The library leaves the map nil, with no error, for a value that is not a table.
+	var section map[string]toml.Primitive
+	isTable := meta.PrimitiveDecode(raw, &section) == nil && section != nil
+	if known := keysOf(name, settings) != ""; !known || !isTable {
+		l.fail(source, toml.Key{name}.String(), "%s", misplaced(name, known, isTable, settings))
+		return
+	}
+	l.sources[name] = source
+	for _, key := range slices.Sorted(maps.Keys(section)) {
+		l.readKey(meta, toml.Key{name, key}.String(), section[key], settings)
 	}
 }
 
