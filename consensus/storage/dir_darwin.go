@@ -1,0 +1,14 @@
+package storage
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+func bypassCache(file *os.File) error {
+	_, err := unix.FcntlInt(file.Fd(), unix.F_NOCACHE, 1)
+	return err
+}
+
+func (f realFile) Allocate(size int64) error { return f.appendZeros(size) }
