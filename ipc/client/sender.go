@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -9,8 +10,9 @@ import (
 )
 
 const (
-	firstPause = 2 * time.Millisecond
-	lastPause  = 200 * time.Millisecond
+	firstPause     = 2 * time.Millisecond
+	lastPause      = 200 * time.Millisecond
+	congestedPause = 5 * time.Millisecond
 )
 
 // sender is a Session's goroutine: it numbers batches, sends them, and decides their outcomes.
@@ -80,13 +82,12 @@ func (d *sender) run(ctx context.Context) {
 			timer.Stop()
 			continue
 		}
-		wakeAt := d.window[0].giveUpAt()
-		if now.Before(d.resumeAt) {
-			if d.resumeAt.Before(wakeAt) {
-				wakeAt = d.resumeAt
-			}
-		} else {
+		if !now.Before(d.resumeAt) {
 			d.advance(ctx, now)
+		}
+		wakeAt := d.window[0].giveUpAt()
+		if now.Before(d.resumeAt) && d.resumeAt.Before(wakeAt) {
+			wakeAt = d.resumeAt
 		}
 		timer.Reset(wakeAt.Sub(now))
 	}
@@ -167,7 +168,7 @@ func (d *sender) completeFinished(now time.Time) {
 		}
 		d.window[0], d.window, d.sent = nil, d.window[1:], max(d.sent-1, 0)
 		if !b.numbered && b.fields.Seq != 0 {
-			d.sent = 0 // those behind the gap must bring the new settled
+			d.retryLater() // those behind the gap must bring the new settled
 		}
 		d.session.complete(b)
 	}
@@ -195,6 +196,9 @@ func (d *sender) advance(ctx context.Context, now time.Time) {
 	case d.connecting:
 	case d.client == nil || d.id == 0:
 		d.connect(ctx)
+	case d.client.congested():
+		// Resent copies would pile up without bound before a daemon that does not read.
+		d.resumeAt = now.Add(congestedPause)
 	default:
 		for ; d.sent < min(len(d.window), ipc.MaxUnsettled); d.sent++ {
 			d.send(d.window[d.sent], now)
@@ -266,7 +270,11 @@ func (d *sender) connect(ctx context.Context) {
 }
 
 func (d *sender) connected(made link) {
-	d.client, d.connecting, d.linkErr = made.client, false, made.err
+	d.client, d.connecting = made.client, false
+	// A last try that the deadline cut short says less than the one before it.
+	if d.linkErr == nil || !errors.Is(made.err, context.DeadlineExceeded) {
+		d.linkErr = made.err
+	}
 	if made.err != nil {
 		d.retryLater()
 	} else if made.opened.Session != 0 {
