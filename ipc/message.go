@@ -187,6 +187,20 @@ func (c *cursor) bytes(want kind) []byte {
 }
 
 func (c *cursor) integer() int64 {
+	// Five of an entry's elements are integers, so their usual forms skip the general reader.
+	if rest := c.data[c.at:]; len(rest) >= 9 {
+		switch {
+		case rest[0] < 0x80:
+			c.at++
+			return int64(rest[0])
+		case rest[0] == 0xce:
+			c.at += 5
+			return int64(be.Uint32(rest[1:]))
+		case rest[0] == 0xcf:
+			c.at += 9
+			return int64(be.Uint64(rest[1:]))
+		}
+	}
 	k, number, next := token(c.data, c.at)
 	if k != kindUint && k != kindInt {
 		c.mismatch(k, kindInt)
