@@ -234,3 +234,6 @@ func (r *Raft) PendingBytes() int { return r.log.pendingBytes() }
 
 // Trim lets go of the part of the tail that is past its bound.
 func (r *Raft) Trim() { r.log.trim(r.options.TailBytes) }
+
+// DropTail lets go of all of the tail that it can, so that a node starts small.
+func (r *Raft) DropTail() { r.log.trim(0) }
