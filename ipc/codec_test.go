@@ -60,26 +60,31 @@ func TestCheckValueTakesExactlyWhatTheLibraryWrites(t *testing.T) {
 	})
 }
 
+func agreeWithTheLibrary(t *testing.T, data []byte) {
+	data = data[:min(len(data), 4096)] // the library recurses
+	valid := CheckValue(data, len(data)+1) == nil
+	if end, err := skip(data, 0); valid != (err == nil && end == len(data)) {
+		t.Fatalf("%x: skip gives %d, %v, and CheckValue %v", data, end, err, valid)
+	}
+	input := bytes.NewReader(data)
+	if err := msgpack.NewDecoder(input).Skip(); valid != (err == nil && input.Len() == 0) {
+		t.Fatalf("%x: the library gives %v, and CheckValue %v", data, err, valid)
+	}
+}
+
+func TestEveryFirstByteIsReadAsTheLibraryReadsIt(t *testing.T) {
+	for first := range 256 {
+		for size := range 33 {
+			agreeWithTheLibrary(t, append([]byte{byte(first)}, make([]byte, size)...))
+		}
+	}
+}
+
 func FuzzCheckValue(f *testing.F) {
 	for _, v := range loadVectors(f).Commands {
 		f.Add(v.bytes())
 	}
-	for first := range 256 {
-		for size := range 20 {
-			f.Add(append([]byte{byte(first)}, make([]byte, size)...))
-		}
-	}
-	f.Fuzz(func(t *testing.T, data []byte) {
-		data = data[:min(len(data), 4096)] // the library recurses
-		valid := CheckValue(data, len(data)+1) == nil
-		if end, err := skip(data, 0); valid != (err == nil && end == len(data)) {
-			t.Fatalf("skip gives %d, %v, and CheckValue %v", end, err, valid)
-		}
-		input := bytes.NewReader(data)
-		if err := msgpack.NewDecoder(input).Skip(); valid != (err == nil && input.Len() == 0) {
-			t.Fatalf("the library gives %v, and CheckValue %v", err, valid)
-		}
-	})
+	f.Fuzz(agreeWithTheLibrary)
 }
 
 func FuzzFrame(f *testing.F) {

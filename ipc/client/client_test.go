@@ -228,11 +228,13 @@ func TestSnapshotsAndBackupsTravelWhole(t *testing.T) {
 	var done bool
 	var declined string
 	d := startDaemon(t, func(c *server.Conn, r *ipc.Request) bool {
-		if r.Op == ipc.OpBackup {
+		switch r.Op {
+		case ipc.OpBackup:
 			end := min(len(stored), int(r.Offset)+700_000)
 			c.Send(ipc.AppendReply(nil, r.ID, ipc.BackupReply{Index: 9, Data: stored[r.Offset:end], Done: end == len(stored)}))
-		} else if r.Op == ipc.OpSnapshotChunk {
+		case ipc.OpSnapshotChunk:
 			stored, done, declined = append(stored[:r.Offset], r.Data...), r.Done, r.Decline
+		default:
 		}
 		return r.Op == ipc.OpBackup
 	})
