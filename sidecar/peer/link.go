@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"os"
+	"sync"
 	"time"
 
 	"raftsidecar/consensus/quorum"
@@ -26,6 +27,8 @@ type connection struct {
 	cluster quorum.ClusterID
 	// ours and theirs are the secrets that each side proved.
 	ours, theirs authority
+	// senders are the calls of Send that chose this link and have not written to it yet.
+	senders sync.WaitGroup
 }
 
 // close ends the connection at once. Its reader notices, and tidies up.

@@ -138,11 +138,13 @@ func (n *Network) Send(to quorum.ID, lane Lane, frames []byte) {
 	link := route.current()
 	if link == nil {
 		n.enqueue(route, frames)
+		n.mu.Unlock()
+		return
 	}
+	link.senders.Add(1)
 	n.mu.Unlock()
-	if link != nil {
-		link.send(frames)
-	}
+	link.send(frames)
+	link.senders.Done()
 }
 
 // Self gives what this node now says about itself.

@@ -166,10 +166,13 @@ func (n *Network) run(route *route, link *connection) {
 		n.handler.LinkUp(id)
 	}
 	err := link.receive(func(frames [][]byte) { n.handler.Frames(id, link.cluster, frames) })
+	// The link closes last: if it was retired, the other side still reads what is sent until then.
+	replaced := n.release(route, link)
+	link.senders.Wait()
 	link.close()
 	n.logger.Debug().Str("peer", link.peer.Name).Uint8("lane", uint8(route.lane)).Err(err).Msg("link closed")
 	// Even when a spare link takes over, what was still on its way through this one may be lost.
-	if replaced := n.release(route, link); replaced && route.lane == Bulk {
+	if replaced && route.lane == Bulk {
 		n.handler.LinkUp(id)
 	}
 }
