@@ -7,9 +7,11 @@ import (
 	"io/fs"
 	"os"
 	"runtime/debug"
+	"syscall"
 	"time"
 
 	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 )
 
 const (
@@ -46,8 +48,7 @@ func (m *boltMeta) Load() ([]byte, error) {
 		return nil, damage(m.dir, catalogName, "the file is cut short, to %d bytes", size)
 	}
 	value, err := readValue(file, size)
-	var system interface{ Temporary() bool }
-	if errors.Is(err, bbolt.ErrTimeout) || errors.As(err, &system) { //nolint:staticcheck // the same value as errors.ErrTimeout
+	if errors.Is(err, bolterrors.ErrTimeout) || errors.As(err, new(syscall.Errno)) {
 		return nil, fmt.Errorf("cannot read %s: %w", file.Name(), err)
 	} else if err != nil {
 		return nil, damage(m.dir, catalogName, "%v", err)

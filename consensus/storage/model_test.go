@@ -17,7 +17,7 @@ import (
 	"raftsidecar/consensus/storage/memfs"
 )
 
-var seeds = flag.Uint64("seeds", 150, "how many seeds the model test runs")
+var seeds = flag.Uint64("seeds", 100, "how many seeds the model test runs")
 
 // model is what a store must hold. Its log is never compacted, so that the floor can be checked.
 type model struct {

@@ -139,7 +139,7 @@ func (r *logRead) take(records []record.Record) {
 		if r.full || next.Last() < r.next {
 			continue
 		}
-		if r.span == record.Always() || r.span.Overlaps(next.Span()) {
+		if r.wants(next.Span()) {
 			if r.full = len(r.records) > 0 && int64(len(next)) > r.toGive; r.full {
 				return
 			}

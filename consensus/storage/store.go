@@ -78,9 +78,11 @@ func (s *Store) Close() error {
 	if errors.Is(failure, ErrClosed) {
 		return nil
 	}
-	if s.spare != nil {
-		release(s.spare.file)
+	if unused := s.currentSpare(); unused != nil {
+		release(unused.file)
+		s.mutex.Lock()
 		s.spare = nil
+		s.mutex.Unlock()
 	}
 	var err error
 	if failure == nil {
