@@ -212,8 +212,10 @@ func (c *Client) UploadSnapshot(ctx context.Context, index uint64, state io.Read
 	for !chunk.Done {
 		// Not io.ReadFull: a source's own ErrUnexpectedEOF would pass for the end of the state.
 		size, err := 0, error(nil)
-		for read := 0; size < len(buffer) && err == nil; size += read {
+		for size < len(buffer) && err == nil {
+			var read int
 			read, err = state.Read(buffer[size:])
+			size += read
 		}
 		if err != nil && !errors.Is(err, io.EOF) {
 			_ = c.DeclineSnapshot(ctx, index, err.Error())
