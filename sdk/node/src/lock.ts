@@ -3,7 +3,7 @@ import { hostname } from "node:os";
 import { type Budget, budgetOf, type WaitOptions } from "./deadlines.js";
 import { RaftSidecarError } from "./errors.js";
 import type { Link } from "./link.js";
-import { checkName, MAX_TIMEOUT_MS } from "./protocol.js";
+import { checkName, MAX_TIMEOUT_MS, type Request } from "./protocol.js";
 
 const DEFAULT_TTL_MS = 10_000;
 const MIN_TTL_MS = 100;
@@ -48,10 +48,10 @@ export class Lock {
     try {
       for (;;) {
         const sentAt = performance.now();
-        const { token } = await link.request<{ token: number }>(request, budget);
+        const token = await requestToken(link, request, budget);
         // Its life is counted from the request, so after a long wait it is asked for again, which renews it.
         const isFresh = performance.now() - sentAt < ttlMs * 2 * RENEWAL_SHARE;
-        if (isFresh) return new Lock(link, name, token, ttlMs, sentAt);
+        if (token !== undefined && isFresh) return new Lock(link, name, token, ttlMs, sentAt);
       }
     } catch (error) {
       if ((error as RaftSidecarError).code !== "lock_held") {
@@ -83,7 +83,9 @@ export class Lock {
     const budget = budgetOf(options, Math.min(this.#ttlMs, this.#link.endpoint.timeoutMs));
     const wasHeld = this.held;
     this.#end(new RaftSidecarError("closed", `the lock ${JSON.stringify(name)} was released`));
-    this.#released = wasHeld ? unlock(this.#link, { name, token }, budget) : Promise.resolve();
+    const unlocked = unlock(this.#link, { name, token }, budget);
+    // After a loss the cluster may well be out of reach, and there is nothing to wait for.
+    this.#released = wasHeld ? unlocked : Promise.resolve();
     return this.#released;
   }
 
@@ -129,6 +131,20 @@ export class Lock {
     clearTimeout(this.#expiry);
     clearTimeout(this.#renewal);
     this.#controller.abort(reason);
+  }
+}
+
+/** Gives `undefined` if the lock came and expired before this node saw it. */
+async function requestToken(
+  link: Link,
+  request: Request,
+  budget: Budget,
+): Promise<number | undefined> {
+  try {
+    return (await link.request<{ token: number }>(request, budget)).token;
+  } catch (error) {
+    if ((error as RaftSidecarError).code === "lock_lost") return undefined;
+    throw error;
   }
 }
 

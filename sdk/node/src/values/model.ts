@@ -82,8 +82,9 @@ const PRIVATE_FIELD =
  * field, so the class's source is searched for one.
  */
 export function checkVisible(prototype: object | null): void {
-  for (let at = prototype; at && at !== Object.prototype; at = Object.getPrototypeOf(at)) {
+  for (let at = prototype; at; at = Object.getPrototypeOf(at)) {
     const { name } = at.constructor;
+    if (name === "Object") continue;
     const source = Function.prototype.toString.call(at.constructor);
     let problem = /^function \w+\(\) \{ \[native code\] \}$/.test(source)
       ? `a class that extends ${name} cannot be saved in a snapshot; keep the ${name} in a field`
