@@ -51,14 +51,11 @@ func (f *clientFlags) asking(command *cobra.Command, timeout time.Duration,
 
 // withAdvice adds the next step on the command line, which the daemon's message cannot know.
 func withAdvice(err error) error {
-	switch code := client.Code(err); {
-	case code == ipc.NoLeader, code == ipc.UnknownNode:
-		return fmt.Errorf("%w\n`raftsidecar status` shows the members, and which are up", err)
-	case code == ipc.Timeout, code == ipc.ShuttingDown, errors.Is(err, context.DeadlineExceeded), errors.Is(err, client.ErrDisconnected):
+	code := client.Code(err)
+	if code == ipc.Timeout || code == ipc.ShuttingDown || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, client.ErrDisconnected) {
 		return fmt.Errorf("%w\nIt may still happen. `raftsidecar status` shows how things stand, and --timeout waits longer", err)
-	default:
-		return err
 	}
+	return err
 }
 
 // completeNodes offers the members' names to the shell.

@@ -75,17 +75,21 @@ func (f *lockFlags) run(ctx context.Context, args []string) error {
 
 	taking, cancel := context.WithCancel(ctx)
 	defer cancel()
-	taken := make(chan error, 1)
-	go func() { taken <- held.take(taking) }()
+	var err error
+	taken := make(chan struct{})
+	go func() {
+		defer close(taken)
+		err = held.take(taking)
+	}()
 	select {
 	case signal := <-signals:
 		cancel()
 		<-taken
 		return exitWith(exitBySignal + int(signal.(syscall.Signal))) //nolint:forcetypeassert // always so on Unix
-	case err := <-taken:
-		if err != nil {
-			return f.explainSkip(err)
-		}
+	case <-taken:
+	}
+	if err != nil {
+		return f.explainSkip(err)
 	}
 	return f.supervise(ctx, held, args, signals)
 }
@@ -161,6 +165,11 @@ func forward(ctx context.Context, signals <-chan os.Signal, process *guard.Proce
 
 // inForeground reports whether the command may need the terminal, which only this group can read.
 func inForeground() bool {
-	group, err := unix.IoctlGetInt(int(os.Stdin.Fd()), unix.TIOCGPGRP)
+	terminal, err := os.Open("/dev/tty")
+	if err != nil {
+		return false
+	}
+	defer func() { _ = terminal.Close() }()
+	group, err := unix.IoctlGetInt(int(terminal.Fd()), unix.TIOCGPGRP)
 	return err == nil && group == syscall.Getpgrp()
 }

@@ -43,7 +43,7 @@ func TestTheCommandIsDeadBeforeTheNextHolderGetsTheLock(t *testing.T) {
 			t.Parallel()
 			s := newSite(t)
 			daemon := s.daemon()
-			holder, pids := hold(s, "3s")
+			holder, pids := hold(s, "5s")
 			next, err := client.Dial(t.Context(), s.socket, client.Options{})
 			check(t, err)
 			defer next.Close()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"os"
@@ -31,6 +32,8 @@ const patience = time.Minute
 func TestMain(m *testing.M) {
 	// Under the race detector a process would otherwise sleep for a second as it exits.
 	_ = os.Setenv("GORACE", "atexit_sleep_ms=0")
+	// Most of these tests wait for a lock or a timeout to pass, which needs no core.
+	_ = flag.Set("test.parallel", "8")
 	testscript.Main(m, map[string]func(){"raftsidecar": main})
 }
 

@@ -4,9 +4,11 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 
 	"raftsidecar/consensus/record"
 	"raftsidecar/internal/jsonpack"
@@ -131,9 +133,17 @@ func (p *lineParser) readLine(reader *bufio.Reader) error {
 	return readErr
 }
 
+var notANumber = regexp.MustCompile(`(^|[\[:,])\s*-?(NaN|Infinity)\b`)
+
 // explainLine names the cause where it is the file's form, and not one slip.
 func explainLine(text []byte, err error) error {
 	switch {
+	case json.Valid(text):
+		return err
+	case bytes.ContainsAny(text[:1], "#/`"):
+		return errors.New("is a comment or a Markdown fence, which JSON Lines does not have; remove it")
+	case notANumber.Match(text):
+		return fmt.Errorf("%w; JSON has no NaN or Infinity, so write null or put the word in quotes", err)
 	case bytes.IndexByte(text, 0) >= 0:
 		return errors.New("is UTF-16 or not text; save the input as UTF-8")
 	case bytes.IndexByte(text, '\r') >= 0:

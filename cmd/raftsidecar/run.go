@@ -6,9 +6,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -53,9 +51,6 @@ func runDaemon(ctx context.Context, path string) error {
 	}
 	logger := newLogger(settings.Logging)
 	listener, err := activatedListener()
-	if err == nil && listener == nil {
-		err = makeSocketFolder(settings)
-	}
 	if err != nil {
 		return &exitError{exitMisconfigured, err}
 	}
@@ -107,18 +102,6 @@ func newLogger(settings config.Logging) zerolog.Logger {
 func setLogLevel(name string) {
 	level, _ := zerolog.ParseLevel(name) // the configuration allows only zerolog's names
 	zerolog.SetGlobalLevel(level)
-}
-
-func makeSocketFolder(settings config.Config) error {
-	folder := filepath.Dir(settings.IPC.Socket)
-	mode := os.FileMode(0o755) // the socket's own mode says who may connect
-	if strings.HasPrefix(folder+"/", settings.Node.DataDir+"/") {
-		mode = 0o700
-	}
-	if err := os.MkdirAll(folder, mode); err != nil {
-		return fmt.Errorf("cannot make the socket's folder (%w); create it for this user, or set ipc.socket to another path", err)
-	}
-	return nil
 }
 
 func announce(socket string, activated net.Listener) {

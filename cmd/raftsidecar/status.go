@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/dustin/go-humanize"
@@ -92,7 +93,14 @@ func formatStatus(status ipc.Status) string {
 func memberRows(status ipc.Status) [][]string {
 	rows := [][]string{{"MEMBER", "ROLE", "HEALTH", "LAG", "PATH", "PARTITION", "ADDRESS", "ID"}}
 	for _, member := range status.Members {
-		role, health, lag := string(member.Role), "up", fmt.Sprint(member.Lag)
+		role, health := string(member.Role), "up"
+		position := []string{fmt.Sprint(member.Lag), orDash(member.Path), fmt.Sprint(member.Partition)}
+		// Only a leader knows these, and gossip is slow to notice a failure.
+		if status.Leader == nil {
+			if position = []string{"-", "-", "-"}; member.ID != status.ID {
+				health = "unknown"
+			}
+		}
 		switch {
 		case status.Joint && member.Voter && !member.Outgoing:
 			role += " (incoming)"
@@ -102,9 +110,7 @@ func memberRows(status ipc.Status) [][]string {
 		if !member.Alive {
 			health = "DOWN"
 		}
-		rows = append(rows, []string{
-			member.Name, role, health, lag, orDash(member.Path), fmt.Sprint(member.Partition), orDash(member.Address), member.ID, member.Reason,
-		})
+		rows = append(rows, slices.Concat([]string{member.Name, role, health}, position, []string{orDash(member.Address), member.ID, member.Reason}))
 	}
 	return rows
 }

@@ -33,6 +33,13 @@ c\u001b[2J\u0009  follower (outgoing)  DOWN    12   -     0          -        03
 	}
 }
 
+func TestStatusWithNoLeaderCallsNobodyElseUp(t *testing.T) {
+	rows := memberRows(ipc.Status{ID: "01", Members: []ipc.MemberStatus{{ID: "01", Alive: true}, {ID: "02", Alive: true}, {ID: "03"}}})
+	if got := rows[1][2] + " " + rows[2][2] + " " + rows[3][2]; got != "up unknown DOWN" {
+		t.Fatal(got)
+	}
+}
+
 func TestElectionsGiveEachVoteWithItsReason(t *testing.T) {
 	got := formatElections([]ipc.Election{{
 		Term: 6, Candidate: "a", Cause: "no leader was heard", Outcome: "lost", Voters: 3, Log: ipc.LogEnd{Term: 5, Index: 20, Count: 20},

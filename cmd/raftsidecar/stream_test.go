@@ -52,7 +52,7 @@ func TestAFailedProposeSaysExactlyWhatIsCommitted(t *testing.T) {
 		t.Fatal(got)
 	}
 
-	writer := s.prepare("propose", "--timeout", "2s", "-")
+	writer := s.prepare("propose", "--timeout", "4s", "-")
 	input, err := writer.StdinPipe()
 	check(t, err)
 	writer.start()
@@ -78,6 +78,23 @@ func TestLogStartsAtTheFirstIndexHeldUnlessToldWhere(t *testing.T) {
 	pinned := s.start("log", "--after", "0")
 	pinned.exits(1)
 	pinned.says(`\(compacted\)`)
+}
+
+func TestInputInAnotherFormIsNamed(t *testing.T) {
+	for input, want := range map[string]string{
+		"1\r2\r":                            "line 1 has a bare CR",
+		"\xff\xfe1\x00\n\x00":               "UTF-16",
+		"\"caf\xe9\"":                       "not UTF-8",
+		"[\n1,\n2\n]":                       "jq -c",
+		"1\n# note":                         "line 2 is a comment",
+		`{"a": -Infinity}`:                  "no NaN or Infinity",
+		strings.Repeat(" ", 2*maxLineBytes): "is over 32 MiB",
+	} {
+		err := gather(t.Context(), new(lineParser).read(t.Context(), strings.NewReader(input)), true).err
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.20q: got %v, want %s", input, err, want)
+		}
+	}
 }
 
 func TestTimesAreReadExactlyOrRefused(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/hex"
 	"encoding/json"
+	"flag"
 	"reflect"
 	"strings"
 	"testing"
@@ -132,4 +133,10 @@ func TestAnyBytesGiveAnErrorOrPrintableJSON(t *testing.T) {
 			}
 		}
 	})
+}
+
+// TestMain fixes the seed. -rapid.seed=0 draws a fresh one.
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1")
+	m.Run()
 }

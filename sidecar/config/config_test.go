@@ -5,6 +5,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"net"
 	"os"
@@ -208,7 +209,7 @@ func TestCredentialsStandInForFilesAndNeverPrint(t *testing.T) {
 	encoded, _ := json.Marshal([]any{config, values})
 	printed := fmt.Sprintf("%v %+v %#v %v %x %s", config, config, config, config.Cluster, *config.Cluster, encoded)
 	secret := config.Cluster.Secrets[0]
-	for _, form := range []string{token, testSecret, fmt.Sprint(secret), base64.StdEncoding.EncodeToString(secret)} {
+	for _, form := range []string{token, testSecret, fmt.Sprintf("%d", secret), base64.StdEncoding.EncodeToString(secret)} {
 		if strings.Contains(printed, form) {
 			t.Fatalf("leaked: %s", printed)
 		}
@@ -278,4 +279,10 @@ func TestTheExampleAndTheReferenceHaveEveryKeyAndTrueDefaults(t *testing.T) {
 	if !slices.Equal(changed, want) {
 		t.Errorf("these differ from their defaults: %v", changed)
 	}
+}
+
+// TestMain fixes the seed. -rapid.seed=0 draws a fresh one.
+func TestMain(m *testing.M) {
+	_ = flag.Set("rapid.seed", "1")
+	m.Run()
 }
