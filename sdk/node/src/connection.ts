@@ -84,19 +84,6 @@ export class Connection {
     this.flush();
   }
 
-  /** Sends a request that means nothing on another connection, and says whether it was taken. */
-  attempt(request: Request): Promise<boolean> {
-    return new Promise((resolve) => {
-      if (this.#closed) return resolve(false);
-      const onClose = (): void => resolve(false);
-      this.#socket.once("close", onClose);
-      this.send(request, (error) => {
-        this.#socket.off("close", onClose);
-        resolve(error === undefined);
-      });
-    });
-  }
-
   /** Drops the reply to a request, should it come. */
   forget(id: number): void {
     this.#pending.delete(id);

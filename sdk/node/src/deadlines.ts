@@ -20,7 +20,7 @@ export interface Waiter extends Budget {
 
 export const UNLIMITED: Budget = { deadline: Infinity };
 
-const DAEMON_GRACE_MS = 500;
+const DAEMON_GRACE_MS = 1000;
 const MIN_SWEEP_GAP_MS = 5;
 const MAX_TIMER_MS = 2 ** 31 - 1;
 

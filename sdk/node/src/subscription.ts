@@ -10,6 +10,7 @@ import {
 } from "./protocol.js";
 
 const APPLIED_DELAY_MS = 10;
+const MAX_REASON_LENGTH = 200;
 
 export interface SubscribeFields {
   after: number;
@@ -36,6 +37,8 @@ export interface Consumer {
 /** The answer to one `snapshot_request`. */
 export class SnapshotUpload {
   readonly #connection: Connection;
+  #isAbandoned = false;
+  #stopWaiting: ((taken: boolean) => void) | undefined;
 
   constructor(
     connection: Connection,
@@ -51,13 +54,7 @@ export class SnapshotUpload {
     let filled = 0;
     const flush = (done: boolean): Promise<boolean> => {
       const data = chunk.subarray(0, filled);
-      return this.#connection.attempt({
-        op: "snapshot_chunk",
-        index: this.index,
-        offset,
-        data,
-        done,
-      });
+      return this.#attempt({ offset, data, done });
     };
     for await (const part of parts) {
       if (!(part instanceof Uint8Array)) throw new TypeError("a snapshot must be Uint8Arrays");
@@ -77,9 +74,23 @@ export class SnapshotUpload {
   }
 
   decline(reason: string): void {
-    // 80 UTF-16 units are at most 240 bytes, within the daemon's limit for a name.
-    const decline = reason.slice(0, 80).toWellFormed();
-    void this.#connection.attempt({ op: "snapshot_chunk", index: this.index, decline });
+    void this.#attempt({ decline: reason.slice(0, MAX_REASON_LENGTH).toWellFormed() });
+  }
+
+  /** Ends the upload, and any wait for a reply that may never be read. */
+  abandon(): void {
+    this.#isAbandoned = true;
+    this.#stopWaiting?.(false);
+  }
+
+  /** Sends one message, and says whether the daemon took it. */
+  #attempt(fields: object): Promise<boolean> {
+    return new Promise((resolve) => {
+      if (this.#isAbandoned) return resolve(false);
+      this.#stopWaiting = resolve;
+      const request = { op: "snapshot_chunk", index: this.index, ...fields };
+      this.#connection.send(request, (error) => resolve(error === undefined));
+    });
   }
 }
 
@@ -94,6 +105,7 @@ export class Subscription implements LinkObserver, StreamHandler {
   #reportTimer: NodeJS.Timeout | undefined;
   /** Counts breaks, so that an attempt to subscribe from before the latest one lapses. */
   #generation = 0;
+  #upload: SnapshotUpload | undefined;
   #consumerIsIdle: Promise<void> | void = undefined;
 
   constructor(link: Link, fields: SubscribeFields, consumer: Consumer) {
@@ -119,6 +131,7 @@ export class Subscription implements LinkObserver, StreamHandler {
 
   lost(): void {
     this.#generation++;
+    this.#upload?.abandon();
     this.#consumerIsIdle = this.#consumer.interrupted();
   }
 
@@ -132,12 +145,16 @@ export class Subscription implements LinkObserver, StreamHandler {
   }
 
   restore(chunk: RestoreChunk): void {
+    // A consumer that is behind stops reading the socket, so an upload's reply could never reach it.
+    this.#upload?.abandon();
     if (chunk.done) this.#received = chunk.index;
     this.#consumer.restore(chunk);
   }
 
   snapshotRequest(index: number): void {
-    this.#consumer.snapshotRequest(new SnapshotUpload(this.#link.connection as Connection, index));
+    this.#upload?.abandon();
+    this.#upload = new SnapshotUpload(this.#link.connection as Connection, index);
+    this.#consumer.snapshotRequest(this.#upload);
   }
 
   closed(error: WireError): void {
@@ -153,6 +170,7 @@ export class Subscription implements LinkObserver, StreamHandler {
 
   ended(): void {
     this.#generation++;
+    this.#upload?.abandon();
     clearTimeout(this.#reportTimer);
   }
 

@@ -137,6 +137,12 @@ test("a class that a snapshot could not bring back is refused at the start, by n
       Object.assign(new Bank(), { a: shared, b: { shared } }),
       /Bank\.a and Bank\.b\.shared are one object/,
     ],
+    [Object.assign(new Bank(), { rates: Object.freeze({}) }), /Bank\.rates is frozen/],
+    [Object.assign(new Bank(), { match: /a/.exec("a") }), /Bank\.match has a property index/],
+    [
+      Object.assign(new Bank(), { byName: Object.assign(new Map(), { x: 1 }) }),
+      /Bank\.byName has a property x/,
+    ],
     [Object.defineProperty(new Bank(), "secret", { value: 1 }), /Bank has secret as/],
   ]) {
     assert.throws(() => new Applier(state, { commands: [] }), {
@@ -166,7 +172,7 @@ test("private methods and getters are no state", () => {
       this.total = total;
     }
     add() {
-      this.#store(this.#next);
+      this.#store.call(this, this.#next);
       return this.total;
     }
   }

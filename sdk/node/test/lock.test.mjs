@@ -75,7 +75,8 @@ test("locks on three nodes", async (t) => {
     const cutOff = await a.lock("lease", { ttlMs: 1000 });
     cluster.nodes[0].pause();
     const next = await b.lock("lease", LONG);
-    assert.equal(cutOff.signal.reason?.code, "lock_lost");
+    assert.equal(cutOff.held, false);
+    assert.equal(cutOff.signal.reason.code, "lock_lost");
     cluster.nodes[0].resume();
     await assert.rejects(a.propose("stale", { fence: cutOff }), {
       code: "fenced",

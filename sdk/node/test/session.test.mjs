@@ -269,6 +269,24 @@ test("a state machine's restore that breaks off is begun again, from its old pos
   assert.equal(attachment.index, 9);
 });
 
+test("a restore that comes during an upload ends it, and does not wait behind it", async (t) => {
+  const { sidecar, next } = await scriptedDaemon(t, {
+    subscribe(request) {
+      request.reply({ cluster: CLUSTER, commit: 0 });
+      request.send({ op: "snapshot_request", index: 0 });
+    },
+  });
+  const machine = { snapshot: () => [new Uint8Array(3 << 20)], restore: collect };
+  const attachment = await sidecar.attach(machine, { name: "app" });
+  const unanswered = await next("snapshot_chunk");
+  for (let i = 0; i < 10; i++) {
+    const data = new Uint8Array(500_000);
+    unanswered.send({ op: "restore", index: 9, offset: i * data.length, data, done: i === 9 });
+  }
+  await attachment.reach(9);
+  assert.equal(attachment.index, 9);
+});
+
 test("a lock that was granted after a long wait is renewed before it is trusted", async (t) => {
   const { sidecar, next } = await scriptedDaemon(t, {
     renew: (r) => r.reply(),
@@ -283,4 +301,12 @@ test("a lock that was granted after a long wait is renewed before it is trusted"
   assert.equal(second.owner, first.owner);
   second.refuse("table_full", true);
   await assert.rejects(waiting, { code: "table_full" });
+});
+
+test("a lock whose renewal has no answer aborts its signal by itself", async (t) => {
+  const { sidecar } = await scriptedDaemon(t, { lock: (request) => request.reply({ token: 4 }) });
+  const warned = once(sidecar, "warning");
+  const { signal } = await sidecar.lock("job", { ttlMs: 100 });
+  assert.equal((await warned)[0], signal.reason);
+  assert.equal(signal.reason.code, "lock_lost");
 });

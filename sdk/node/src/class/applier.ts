@@ -4,7 +4,7 @@ import { DecodeError, Kind, Reader } from "../msgpack/reader.js";
 import type { Writer } from "../msgpack/writer.js";
 import { checkIndex, checkName, type RawEntry } from "../protocol.js";
 import { Decoder } from "../values/decode.js";
-import { Encoder } from "../values/encode.js";
+import { Encoder, PLAIN_ENCODER } from "../values/encode.js";
 import { TypeRegistry, type Types } from "../values/model.js";
 import { running } from "./context.js";
 import { KeptResults } from "./results.js";
@@ -18,6 +18,7 @@ const RESOURCE_ERROR = /call stack size|allocation failed|out of memory|invalid 
 
 interface Command {
   readonly name: string;
+  readonly encodedName: Uint8Array;
   readonly argumentsPlace: string;
   readonly method: (...args: unknown[]) => unknown;
   runs: number;
@@ -40,6 +41,8 @@ export class Applier {
   readonly #results: KeptResults;
   readonly #snapshots: Snapshots;
   readonly #reader = new Reader(Buffer.alloc(0));
+  /** Commands come in runs, and matching the last one's bytes is cheaper than making a string. */
+  #latest: Command | undefined;
   #checkIsDue = false;
   #checksAreCheap = true;
 
@@ -90,17 +93,20 @@ export class Applier {
     if (isSkipped || reader.kind() !== Kind.Array || reader.arrayHeader() !== 2) {
       return ignored(entry, hasCaller);
     }
+    let command =
+      this.#latest && reader.literal(this.#latest.encodedName) ? this.#latest : undefined;
     let name: string;
     let args: unknown[];
     try {
-      name = reader.string();
+      name = command?.name ?? reader.string();
       args = this.#decoder.readArray(reader, 1);
     } catch (error) {
       if (error instanceof DecodeError) return ignored(entry, hasCaller);
       const code = error instanceof RaftSidecarError ? error.code : "replica_failed";
       throw stopped(code, entry, messageOf(error), error);
     }
-    const command = this.#byName.get(name);
+    command ??= this.#byName.get(name);
+    this.#latest = command;
     if (!command) {
       throw stopped(
         "unknown_command",
@@ -173,7 +179,14 @@ export class Applier {
     if (this.#byName.has(checkName("a command's name", name))) {
       throw new TypeError(`commands has the name ${name} twice`);
     }
-    const command = { name, argumentsPlace: `${place}'s arguments`, method, runs: 0 } as Command;
+    const encodedName = PLAIN_ENCODER.encode(name, "name");
+    const command = {
+      name,
+      encodedName,
+      argumentsPlace: `${place}'s arguments`,
+      method,
+      runs: 0,
+    } as Command;
     this.#byMethod.set(methodName, command);
     this.#byName.set(name, command);
   }

@@ -66,6 +66,15 @@ export class Reader {
     return true;
   }
 
+  /** Reads exactly these bytes if they are next. */
+  literal(expected: Uint8Array): boolean {
+    const { bytes, position } = this;
+    if (expected.length > this.end - position) return false;
+    for (let i = 0; i < expected.length; i++) if (bytes[position + i] !== expected[i]) return false;
+    this.position += expected.length;
+    return true;
+  }
+
   boolean(): boolean {
     return this.#tag(Kind.Boolean) === 0xc3;
   }

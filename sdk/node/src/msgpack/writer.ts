@@ -65,6 +65,7 @@ export class Writer {
   /** Writes a string, which the caller has checked for lone surrogates. */
   string(value: string): void {
     if (value.length < 32 && this.#shortAscii(value)) return;
+    if (value.length >= 32 && value.length < 0x100 && this.#string8(value)) return;
     const size = Buffer.byteLength(value);
     if (size < 32) this.#byte(0xa0 | size);
     else this.#sized(0xd9, size);
@@ -163,6 +164,17 @@ export class Writer {
       bytes[at++] = code;
     }
     this.#end = at;
+    return true;
+  }
+
+  // Writing in the hope that it fits a one-byte length spares a pass to measure it.
+  #string8(value: string): boolean {
+    this.#reserve(2 + 3 * value.length);
+    const size = this.#bytes.write(value, this.#end + 2);
+    if (size >= 0x100) return false;
+    this.#bytes[this.#end] = 0xd9;
+    this.#bytes[this.#end + 1] = size;
+    this.#end += 2 + size;
     return true;
   }
 

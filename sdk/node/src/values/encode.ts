@@ -15,6 +15,7 @@ import {
 } from "./model.js";
 
 const SHOWN_STEPS = 12;
+const LONGEST_CHECKED_ARRAY = 1024;
 
 /** Unwinds an encoding, and gathers the way to the value at fault as it goes. */
 class Refusal {
@@ -139,6 +140,7 @@ export class Encoder {
     if (this.#seen && prototype !== Ext.prototype) {
       if (this.#seen.has(value)) throw new Refusal("is shared", { shared: value });
       this.#seen.add(value);
+      checkUnadorned(value);
     }
     if (prototype === Array.prototype) {
       const array = value as unknown[];
@@ -300,6 +302,19 @@ export function hiddenFieldProblem(name: string): string {
 function checkFields(object: object): void {
   const hidden = findHiddenField(object);
   if (hidden !== undefined) throw new Refusal(hiddenFieldProblem(hidden));
+}
+
+/** Refuses what a restored copy of the object would lack. */
+function checkUnadorned(object: object): void {
+  if (!Object.isExtensible(object))
+    throw new Refusal("is frozen or sealed, which a restored copy would not be");
+  // Listing the keys of a long array would cost more than writing it.
+  const isShortArray = Array.isArray(object) && object.length <= LONGEST_CHECKED_ARRAY;
+  if (!(isShortArray || object instanceof Map || object instanceof Set || object instanceof Date))
+    return;
+  const extra = Object.keys(object)[isShortArray ? (object as unknown[]).length : 0];
+  if (extra !== undefined)
+    throw new Refusal(`has a property ${extra}, which its type cannot carry`);
 }
 
 function allStrings(keys: Iterable<unknown>): boolean {

@@ -74,8 +74,9 @@ export class TypeRegistry {
   }
 }
 
-const PRIVATE_FIELD =
-  /this\.(#[\w$]+)(?![\w$]|\s*\()|__(?:classPrivateField|private)Get\(this, ?(\w+)/g;
+/** A use of a private member, as written or as TypeScript and esbuild compile it for older targets. */
+const PRIVATE_USE = /this\.(#[\w$]+)|__(?:classPrivateField|private)Get\(this, ?(\w+)/g;
+const PRIVATE_METHOD = /(?<!\.)#[\w$]+(?=\s*\()/g;
 
 /**
  * Refuses a class that keeps state where a snapshot cannot see it. No reflection shows a private
@@ -89,11 +90,9 @@ export function checkVisible(prototype: object | null): void {
     let problem = /^function \w+\(\) \{ \[native code\] \}$/.test(source)
       ? `a class that extends ${name} cannot be saved in a snapshot; keep the ${name} in a field`
       : undefined;
-    for (const [, field, compiledField] of source.matchAll(PRIVATE_FIELD)) {
-      const isAccessor = field
-        ? source.includes(`get ${field}(`)
-        : /_instances$/.test(compiledField);
-      if (isAccessor) continue;
+    const methods = new Set<string>(source.match(PRIVATE_METHOD));
+    for (const [, field, compiledField] of source.matchAll(PRIVATE_USE)) {
+      if (field ? methods.has(field) : compiledField.endsWith("_instances")) continue;
       problem = `${name}.${field ?? compiledField} is private, so a snapshot cannot hold it; make it an ordinary field`;
     }
     if (problem) throw new NotAppliedError("unsupported_value", problem);
