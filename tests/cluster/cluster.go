@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"raftsidecar/ipc"
 	"raftsidecar/sidecar/config"
@@ -25,6 +26,8 @@ type Options struct {
 	Folder   string   // where the cluster's folder is made; default: the temporary one
 	// Proxy puts a proxy in front of each node, which Cut and Isolate need. It works on Linux only.
 	Proxy bool
+	// Delay is added by the proxy to each direction of every link.
+	Delay time.Duration
 }
 
 // Cluster is a set of daemons that share a secret.

@@ -123,6 +123,9 @@ func (p *proxy) passStream(outer net.Conn) {
 		return
 	}
 	relay := func(from, to net.Conn) {
+		if delay := p.node.cluster.options.Delay; delay > 0 {
+			to = delayed(to, delay)
+		}
 		defer func() { _, _ = from.Close(), to.Close() }()
 		buffer := make([]byte, 64<<10)
 		for {
