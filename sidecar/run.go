@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
+	"syscall"
 	"time"
 
 	"github.com/rs/zerolog"
@@ -42,7 +44,7 @@ var ErrMisconfigured = errors.New("bad configuration")
 func Run(ctx context.Context, options Options) (err error) {
 	store, err := openStore(options.Config, options.Logger)
 	if err != nil {
-		return err
+		return markLasting(err)
 	}
 	defer func() { err = errors.Join(err, store.Close()) }()
 	d, err := newDaemon(options, store)
@@ -51,12 +53,21 @@ func Run(ctx context.Context, options Options) (err error) {
 	}
 	defer d.stop()
 	if err := d.start(); err != nil {
-		return err
+		return markLasting(err)
 	}
 	if options.Ready != nil {
 		options.Ready()
 	}
 	return d.serve(ctx)
+}
+
+// markLasting picks out the failures to start that come from a path which this user cannot use. A
+// port or a lock that is taken may come free, so those are worth a restart.
+func markLasting(err error) error {
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) || errors.Is(err, syscall.ENOTDIR) {
+		return fmt.Errorf("%w: %w", ErrMisconfigured, err)
+	}
+	return err
 }
 
 func newDaemon(options Options, store *storage.Store) (*daemon, error) {
