@@ -33,9 +33,11 @@ type Options struct {
 // founded or joined a cluster, which is before that is durable.
 type Members struct {
 	Options
-	peers   []plan.Peer
-	seeds   []plan.Seed
-	waiting string // why a blank node founds nothing
+	peers []plan.Peer
+	seeds []plan.Seed
+
+	waiting, logged string // why a blank node founds nothing
+	waitingSince    time.Duration
 
 	reasons    map[quorum.ID]string
 	report     wire.Report // the leader's latest
@@ -49,7 +51,7 @@ type Members struct {
 
 // New makes a Members that knows only of its own node.
 func New(options Options) *Members {
-	return &Members{Options: options, peers: []plan.Peer{options.Self}, waiting: "waiting for the seeds to answer"}
+	return &Members{Options: options, peers: []plan.Peer{options.Self}, waiting: "waiting for the seeds to answer", waitingSince: options.Clock.Now}
 }
 
 // Discovered takes the nodes that are alive in gossip, this one among them, and the seeds' answers.
@@ -63,8 +65,15 @@ func (m *Members) Discovered(self plan.Peer, peers []plan.Peer, seeds []plan.See
 	if found {
 		m.found(config)
 	} else if reason != m.waiting {
-		m.waiting = reason
-		m.Out.Logf(effects.Info, "not in a cluster yet: %s", reason)
+		m.waiting, m.waitingSince = reason, m.Clock.Now
+	}
+}
+
+// logWaiting keeps quiet about the reasons that pass by themselves while the nodes start.
+func (m *Members) logWaiting() {
+	if m.Self.Cluster == 0 && m.waiting != m.logged && m.Clock.Now-m.waitingSince >= time.Second {
+		m.logged = m.waiting
+		m.Out.Logf(effects.Info, "not in a cluster yet: %s", m.waiting)
 	}
 }
 
@@ -124,6 +133,7 @@ func (m *Members) DiskFull() bool { return m.diskFull || m.heardReport() && m.re
 
 // Tick plans, reports, and presses the operators' requests.
 func (m *Members) Tick() {
+	m.logWaiting()
 	m.tickOrders()
 	m.shareElections()
 	if !m.Raft.Established() {
