@@ -51,7 +51,7 @@ func (c *Cluster) StartLoad(options LoadOptions, nodes ...*Node) *Load {
 		// Longer than any one wait, so that a call outlasts whatever the test is waiting for.
 		session, err := client.OpenSession(c.Context(), n.Socket, client.SessionOptions{Timeout: 3 * Patience})
 		Must(c.t, err)
-		w := &writer{id: rand.Uint64() | 1, node: n, session: session, options: options} //nolint:gosec // no secret
+		w := &writer{id: rand.Uint64() | 1, node: n, session: session, options: options}
 		l.writers = append(l.writers, w)
 		l.workers.Go(func() { w.write(ctx) })
 	}
@@ -190,7 +190,7 @@ func (l *Load) Check(state State, atLeast []int) error {
 	for nth, w := range l.writers {
 		submitted, indexes, _ := w.progress()
 		got := state[w.id]
-		count := int(got.Count) //nolint:gosec // far from overflow
+		count := int(got.Count)
 		if count < atLeast[nth] || count > submitted+1 {
 			return fmt.Errorf("the state has %d commands of the writer on %s, which sent %d and had %d acknowledged", count, w.node.Name, submitted, atLeast[nth])
 		}

@@ -101,7 +101,7 @@ func (n *Node) Command(args ...string) *exec.Cmd {
 func (n *Node) command(prefix, args []string) *exec.Cmd {
 	n.t.Helper()
 	words := slices.Concat(prefix, []string{Binary(n.t)}, args)
-	command := exec.Command(words[0], words[1:]...) //nolint:gosec,noctx // the test's own words; it dies with the test
+	command := exec.Command(words[0], words[1:]...)
 	command.Env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		return strings.HasPrefix(variable, "RAFTSIDECAR_") || strings.HasPrefix(variable, "NOTIFY_SOCKET=")
 	})
@@ -207,6 +207,6 @@ func describe(status ipc.Status, err error) string {
 	if err != nil {
 		return err.Error()
 	}
-	text, _ := json.Marshal(status) //nolint:errchkjson // plain fields
+	text, _ := json.Marshal(status)
 	return string(text)
 }

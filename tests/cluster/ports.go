@@ -20,7 +20,7 @@ func FreeAddress(t T, host string) string {
 	t.Helper()
 	var err error
 	for range 200 {
-		port := firstPort + rand.IntN(portCount) //nolint:gosec // no secret
+		port := firstPort + rand.IntN(portCount)
 		var claim *net.UDPConn
 		if claim, err = net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: port - portCount}); err != nil {
 			continue
@@ -45,11 +45,11 @@ type peerPort struct {
 }
 
 func openPort(address string) (*peerPort, error) {
-	streams, err := net.Listen("tcp", address) //nolint:noctx // loopback does not block
+	streams, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, err
 	}
-	packets, err := net.ListenPacket("udp", address) //nolint:noctx // as above
+	packets, err := net.ListenPacket("udp", address)
 	if err != nil {
 		_ = streams.Close()
 		return nil, fmt.Errorf("for gossip: %w", err)

@@ -152,7 +152,7 @@ func (b *builtBinary) build() error {
 	if Race() {
 		arguments = append(arguments, "-race")
 	}
-	build := exec.CommandContext(context.Background(), "go", append(arguments, "./cmd/raftsidecar")...) //nolint:gosec // our own arguments
+	build := exec.CommandContext(context.Background(), "go", append(arguments, "./cmd/raftsidecar")...)
 	build.Dir = strings.TrimSpace(string(root))
 	if output, err := build.CombinedOutput(); err != nil {
 		return fmt.Errorf("cannot build the daemon: %w\n%s", err, output)

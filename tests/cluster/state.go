@@ -57,7 +57,7 @@ const (
 
 func newCommand(writer uint64, size int) []byte {
 	size = max(size, minCommandBytes)
-	command := binary.BigEndian.AppendUint32([]byte{0xc6}, uint32(size-markAt)) //nolint:gosec // a command's size
+	command := binary.BigEndian.AppendUint32([]byte{0xc6}, uint32(size-markAt))
 	command = binary.BigEndian.AppendUint64(append(command, mark...), writer)
 	return append(command, bytes.Repeat([]byte{'.'}, size-numberAt)...)
 }
@@ -89,7 +89,7 @@ func (h snapshotHeader) padding() io.Reader {
 }
 
 func (h snapshotHeader) encode() io.Reader {
-	line, _ := json.Marshal(h) //nolint:errchkjson // plain fields
+	line, _ := json.Marshal(h)
 	return io.MultiReader(bytes.NewReader(append(line, '\n')), h.padding())
 }
 
