@@ -21,6 +21,11 @@ type order struct {
 	deadline time.Duration
 	put      bool      // to some leader
 	from     quorum.ID // the leader that a transfer to nobody in particular moves away from
+
+	// A configuration that was replaced before the order came proves nothing, though a node that is
+	// behind or a deposed leader still has it. So a change of members begins with a read.
+	read  uint64 // its batch
+	since uint64 // its index, once it is confirmed
 }
 
 // Order takes a transfer, voters or remove request.
@@ -44,6 +49,9 @@ func (m *Members) Order(asker effects.Asker, request *ipc.Request) {
 			next.Nodes = append(next.Nodes, id)
 		}
 	}
+	if next.Op != ipc.OpTransfer {
+		next.read = m.Raft.Read()
+	}
 	m.orders = append(m.orders, next)
 	m.press(next)
 }
@@ -62,16 +70,20 @@ func (m *Members) press(o *order) {
 	if o.from == 0 {
 		o.from = leader
 	}
+	if batch, index := m.Raft.ReadIndex(); o.read != 0 && batch >= o.read {
+		o.read, o.since = 0, index
+	}
 	switch {
 	case o.Op == ipc.OpTransfer && leader != 0 && (slices.Contains(o.Nodes, leader) || len(o.Nodes) == 0 && leader != o.from):
 		m.Out.Reply(o.asker, ipc.TransferReply{Leader: m.Name(leader)})
 		m.dropOrder(o)
-	case o.put && reached(m.Raft.CommittedConfig(), o.Order):
+	case o.put && m.Raft.Commit() >= o.since && reached(m.Raft.CommittedConfig(), o.Order):
 		m.Answered(wire.OrderReply{Ticket: o.Ticket, Index: m.Raft.Commit()})
 	case m.Clock.Now >= o.deadline && o.put:
 		m.failOrder(o, ipc.Errorf(ipc.Timeout, "the change was not finished in time, and may still be; see `raftsidecar status`"))
 	case m.Clock.Now >= o.deadline:
 		m.failOrder(o, ipc.Errorf(ipc.NoLeader, "there is no leader, so nothing was changed; if a majority is gone for good, see `raftsidecar recover --help`"))
+	case o.read != 0:
 	case leader == m.Self.ID:
 		o.put = true
 		if reply, over := m.carryOut(o.Order); over {
@@ -157,7 +169,7 @@ func (m *Members) Answered(reply wire.OrderReply) {
 	}
 	if o := m.orders[place]; reply.Refusal != "" {
 		m.failOrder(o, ipc.Errorf(ipc.Refused, "%s", reply.Refusal))
-	} else {
+	} else if reply.Index >= o.since {
 		m.Out.ReplyIndex(o.asker, reply.Index, false)
 		m.dropOrder(o)
 	}
