@@ -21,7 +21,7 @@ test: setup
 lint: setup
 	cd $(ROOT) && $(BIN)/ruff check --config sdk/python/pyproject.toml .
 	cd $(ROOT) && $(BIN)/ruff format --check --config sdk/python/pyproject.toml --exclude '*.md' .
-	$(BIN)/mypy src $(wildcard $(ROOT)/examples/*/*.py)
+	$(BIN)/mypy src bench $(wildcard $(ROOT)/examples/*/*.py)
 
 format: setup
 	cd $(ROOT) && $(BIN)/ruff check --fix-only --config sdk/python/pyproject.toml .

@@ -150,7 +150,8 @@ def check_class(instance: object) -> None:
 def check_tree(state: object, budget: float = math.inf) -> bool:
     """Refuses a mutable object that is in two places, or that would come back as another type.
 
-    Returns False if it gave up, after `budget` values.
+    Returns False if it gave up, after `budget` values. With no budget, encode the state first:
+    that refuses a cycle of frozen objects, which this would follow for ever.
     """
     seen = {id(state)}
     pending = list(_records.fields_of(state).values())

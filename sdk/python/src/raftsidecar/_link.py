@@ -165,8 +165,8 @@ class Link(asyncio.BufferedProtocol):
             hellos = self.core.hellos
             try:
                 await self._converse()
-            except OSError as error:
-                self._hang_up(_CAUSES.get(error.errno or 0, str(error)))
+            except (OSError, ValueError) as error:
+                self._hang_up(_CAUSES.get(getattr(error, "errno", 0), str(error)))
             if self.core.hellos > hellos:
                 delay, warn_at = _FIRST_REDIAL_SECONDS, self.loop.time() + _QUIET_SECONDS
             elif self.loop.time() >= warn_at:

@@ -63,8 +63,8 @@ class ClassMachine(Generic[State]):
         self._used: dict[str, Callable[..., Any]] = {}
         self._check_due = False
 
-        _inspection.check_tree(initial)
         self._initial = self._encode_fields(initial)
+        _inspection.check_tree(initial)
         # A copy, so that nothing but the log can change it.
         self.state: State = _records.build(self._kind, self.codec.decode(self._initial))
         self.results = KeptResults(self.codec)
@@ -133,13 +133,14 @@ class ClassMachine(Generic[State]):
 
     def snapshot(self) -> bytes:
         """Raises UnsupportedValue, with the field's name, if the state would not come back."""
+        fields = self._encode_fields(self.state)
         _inspection.check_tree(self.state)
         encode = self.codec.encode
         return b"".join(
             [
                 b"\x84",  # a map of four
                 *map(encode, ("format", _FORMAT, "version", _VERSION, "state")),
-                self._encode_fields(self.state),
+                fields,
                 encode("results"),
                 self.codec.encode_large(self.results.rows(), "results"),
             ]

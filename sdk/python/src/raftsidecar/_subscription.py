@@ -7,7 +7,7 @@ import math
 from collections.abc import AsyncIterator, Callable, Sequence
 from typing import Any, TypeVar
 
-from ._calls import checked_index, checked_seconds
+from ._calls import checked_index, checked_name, checked_seconds
 from ._commands import RawEntry
 from ._frames import Message
 from ._link import Link, Settings, logger
@@ -26,6 +26,7 @@ class Subscription:
     def __init__(
         self, settings: Settings, cluster: str | None, through: int, wants_results: bool = False
     ) -> None:
+        cluster = cluster and checked_name("a cluster's ID", cluster)
         self._through = through
         self._first_commit: int | None = None
         self._started = False

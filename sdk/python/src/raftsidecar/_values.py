@@ -28,6 +28,7 @@ _INTEGER, _TUPLE, _SET, _MAP, _RECORD = range(1, 6)
 _FROZENSET, _DECIMAL, _DATETIME, _DATE, _TIMEDELTA, _UUID, _ENUM, _COLLECTION = range(16, 24)
 _FACTORIES = {kind.__name__: kind for kind in (bool, int, float, str, list, dict, set, deque)}
 _HEXADECIMAL = re.compile(rb"-?[0-9a-f]+")
+_TOO_DEEP = "it has a cycle, or is nested too deep"
 _BAD_DATA = (ValueError, TypeError, ArithmeticError)
 
 # With no hook it runs no Python code, so threads can share it.
@@ -73,6 +74,8 @@ class Codec:
             return self._pack(value, 0)
         except _BAD_DATA as error:
             reason = "it has a lone surrogate" if isinstance(error, UnicodeError) else str(error)
+            if reason.startswith("recursion limit"):
+                reason = _TOO_DEEP
             raise UnsupportedValue(
                 f"{name}{self._place_of_fault(value)} cannot be replicated: {reason}"
             ) from None
@@ -111,10 +114,10 @@ class Codec:
             if value.code == -1 or not -128 <= value.code <= 127:
                 raise ValueError(f"{value.code} is not a free ext code")
             return msgpack.ExtType._make((value.code, value.data))
-        if kind is datetime and value.tzinfo is timezone.utc:
+        if kind is datetime and value.tzinfo is timezone.utc and not value.fold:
             return msgpack.Timestamp.from_datetime(value)
         if depth > _MAX_EXT_DEPTH:
-            raise ValueError("it has a cycle, or is nested too deep")
+            raise ValueError(_TOO_DEEP)
         if kind is int or kind is BigInt:
             return msgpack.ExtType(_INTEGER, b"%x" % value)
         if kind is set or kind is frozenset:
