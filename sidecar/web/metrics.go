@@ -28,7 +28,7 @@ type Metrics struct {
 // NewMetrics makes empty histograms.
 func NewMetrics() *Metrics {
 	return &Metrics{
-		commit: newLatency("commit_seconds", "Time that a batch of proposals took to commit."),
+		commit: newLatency("commit_seconds", "Time from a proposal on this node to its answer, for one proposal of each batch."),
 		sync:   newLatency("sync_seconds", "Time that one write of the log took to reach the disk."),
 	}
 }

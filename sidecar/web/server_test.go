@@ -182,7 +182,7 @@ func TestWait(t *testing.T) {
 		"index=-1":                 "whole number",
 		"index=9007199254740992":   "whole number",
 		"index=1&index=99":         "more than once",
-		"index=1&level=aplied":     "committed or applied",
+		"index=1&level=durable":    "committed or applied",
 		"index=1&applied=true":     "not a parameter",
 		"index=1&timeout_ms=60001": "60000",
 		"index=1&level=%zz":        "cannot be read",

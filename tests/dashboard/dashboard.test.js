@@ -75,6 +75,7 @@ test("the page follows a cluster that loses its leader, then its majority, and g
   const page = pages.get(second);
   await verdict(page, "1 member down");
   assert.deepEqual(await texts(page, ".position.down .name"), [first.name]);
+  assert.notEqual(await page.locator(".position.down .index").evaluate((cell) => cell.firstChild.data), "0");
   assert.deepEqual(await texts(page, ".position.leader .name"), [second.name]);
   assert.match(await page.locator("#verdict").textContent(), /Writes stop if a voter fails/);
   assert.deepEqual(await texts(page, ".quorum .tally"), ["2 up, 2 needed"]);
@@ -131,7 +132,7 @@ test("the page opens with a token, keeps names as text, and draws both halves of
     ],
   });
   await page.route("**/v1/status", (route) => route.fulfill({ json: status }));
-  await page.getByText("every decision needs both majorities").waitFor();
+  await page.getByText("Every decision needs both majorities").waitFor();
   assert.deepEqual(await texts(page, ".quorum:has-text('Old voters') .name"), [markup, "both", "leaving"]);
   assert.deepEqual(await texts(page, ".quorum:has-text('New voters') .name"), [markup, "both", "new"]);
   assert.deepEqual(await texts(page, ".quorum .tally"), ["2 up, 2 needed", "3 up, 2 needed"]);

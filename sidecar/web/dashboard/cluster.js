@@ -43,7 +43,7 @@ function place(status) {
  * @param {string} name
  */
 function shorten(name) {
-  const letters = [...(name.split(".")[0] || name)];
+  const letters = [...(name.match(/^[a-z][\w-]*(?=\.)/i)?.[0] ?? name)];
   return letters.length > 8 ? `${letters.slice(0, 3).join("")}…${letters.slice(-3).join("")}` : letters.join("");
 }
 
@@ -101,6 +101,6 @@ export function showCluster(status) {
     "quorums",
     status.joint && quorum("Old voters", members.filter((member) => member.outgoing), status),
     quorum(status.joint ? "New voters" : "Voters", members.filter((member) => member.voter), status),
-    status.joint && html("p", "note", "Joint configuration: every decision needs both majorities."),
+    status.joint && html("p", "note", "Every decision needs both majorities."),
   );
 }

@@ -12,6 +12,7 @@ const HEIGHT = 100;
  * @typedef {{count: number, seconds: number, bounds: number[], counts: number[]}} Histogram
  * @typedef {{mean: number, p99: number} | null} Latency null if nothing happened
  * @typedef {{time: number, commands: number, reads: number, commit: Latency, sync: Latency, newTerm: number | null}} Sample
+ * @typedef {{ticks: number[], height: (value: number) => number, format: (value: number) => string}} Scale height is from 0 to 1
  * @typedef {{label: string, value: (sample: Sample) => number | undefined}} Series
  */
 
@@ -56,10 +57,31 @@ function record(status, latency) {
   });
 }
 
-/** The least of 1, 2 and 5 times a power of ten that is not below the value. */
-function roundUp(/** @type {number} */ value) {
-  const power = 10 ** Math.floor(Math.log10(value));
-  return power * ([1, 2, 5].find((step) => step * power >= value) ?? 10);
+/**
+ * @param {number[]} values
+ * @returns {Scale}
+ */
+function rateScale(values) {
+  const highest = Math.max(10, ...values);
+  const power = 10 ** Math.floor(Math.log10(highest));
+  const top = power * ([1, 2, 4, 6, 8].find((step) => step * power >= highest) ?? 10);
+  return { ticks: [top, top / 2, 0], height: (value) => value / top, format: compact };
+}
+
+/**
+ * Logarithmic, so that one slow election does not flatten the usual times.
+ * @param {number[]} values
+ * @returns {Scale}
+ */
+function latencyScale(values) {
+  const exponents = values.filter((value) => value > 0).map(Math.log10);
+  const bottom = Math.floor(Math.min(-3, ...exponents));
+  const top = Math.ceil(Math.max(-2, ...exponents));
+  return {
+    ticks: Array.from({ length: top - bottom + 1 }, (_, position) => 10 ** (top - position)),
+    height: (value) => Math.max(0, (Math.log10(value) - bottom) / (top - bottom)),
+    format: duration,
+  };
 }
 
 /**
@@ -79,19 +101,19 @@ function runsOf(series) {
 /**
  * @param {string} id
  * @param {string} title
- * @param {(value: number) => string} format
- * @param {number} lowestTop
+ * @param {(values: number[]) => Scale} scaleFor
  * @param {[Series, Series]} both
  */
-function plot(id, title, format, lowestTop, both) {
+function plot(id, title, scaleFor, both) {
   const end = previous.time;
   const span = Math.max(SHORTEST_WINDOW_MS, end - (samples[0]?.time ?? end));
-  const top = roundUp(Math.max(lowestTop, ...both.flatMap((series) => samples.map((sample) => series.value(sample) ?? 0))));
+  const { ticks, height, format } = scaleFor(both.flatMap((series) => samples.flatMap((sample) => series.value(sample) ?? [])));
+  const y = (/** @type {number} */ value) => HEIGHT * (1 - height(value));
   const x = (/** @type {Sample} */ sample) => WIDTH * (1 - (end - sample.time) / span);
 
   const draw = (/** @type {Series} */ series, /** @type {string} */ kind) =>
     runsOf(series).flatMap((run) => {
-      const points = run.map((sample) => `${x(sample)},${HEIGHT * (1 - series.value(sample) / top)}`).join(" ");
+      const points = run.map((sample) => `${x(sample)},${y(series.value(sample))}`).join(" ");
       return [
         kind === "first" && svg("path", { class: "area", d: `M${x(run[0])},${HEIGHT} ${points} V${HEIGHT}z` }),
         svg("path", { class: `line ${kind}`, d: `M${points} h0` }), // h0 makes a lone point a dot
@@ -105,7 +127,7 @@ function plot(id, title, format, lowestTop, both) {
   const canvas = svg(
     "svg",
     { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" },
-    svg("path", { class: "grid", d: `M0,0 H${WIDTH} M0,${HEIGHT / 2} H${WIDTH} M0,${HEIGHT} H${WIDTH}` }),
+    svg("path", { class: "grid", d: ticks.map((tick) => `M0,${y(tick)} H${WIDTH}`).join(" ") }),
     ...draw(both[1], "second"),
     ...draw(both[0], "first"),
     ...terms.map((sample) => svg("path", { class: "term", d: `M${x(sample)},0 V${HEIGHT}` })),
@@ -114,7 +136,7 @@ function plot(id, title, format, lowestTop, both) {
     id,
     html("h2", "", title, terms.length > 0 && html("small", "term", "new term")),
     html("div", "readings", latest(both[0], "first"), latest(both[1], "second")),
-    html("div", "canvas", html("div", "scale", ...[top, top / 2, 0].map((value) => html("span", "", format(value)))), canvas),
+    html("div", "canvas", html("div", "scale", ...ticks.map((value) => html("span", "", format(value)))), canvas),
     html("div", "times", html("span", "", `${Math.round(span / 1000)} s ago`), html("span", "", "now")),
   );
 }
@@ -125,12 +147,12 @@ function plot(id, title, format, lowestTop, both) {
  */
 export function showPlots(status, latency) {
   record(status, latency);
-  plot("rate", "Rate", compact, 10, [
+  plot("rate", "Rate", rateScale, [
     { label: "commands/s", value: (sample) => sample.commands },
     { label: "reads/s", value: (sample) => sample.reads },
   ]);
   for (const [id, title] of [["commit", "Commit latency"], ["sync", "Disk sync"]]) {
-    plot(id, title, duration, 1e-3, [
+    plot(id, title, latencyScale, [
       { label: "mean", value: (sample) => sample[id]?.mean },
       { label: "p99", value: (sample) => sample[id]?.p99 },
     ]);

@@ -4,11 +4,11 @@ import { membersOf, stateOf } from "./cluster.js";
 import { chip, html, nameOf, show, svg } from "./dom.js";
 import { bytes, count } from "./format.js";
 
-const PATHS = { cold: "fed from disk", snapshot: "taking a snapshot" };
+const PATHS = { cold: "fed from disk", snapshot: "fed from a snapshot" };
 const MAX_APPS = 8;
 
 /**
- * @typedef {{name: string, detail: string, state: string, index: number, lag: number, note: string}} Position
+ * @typedef {{name: string, detail: string, state: string, index: number | null, lag: number, note: string}} Position
  * @typedef {{start: number, end: number, commit: number, snapshot: number}} Axis
  */
 
@@ -22,17 +22,20 @@ function row({ name, detail, state, index, lag, note }, axis) {
     "svg",
     { class: "bar", "aria-hidden": "true" },
     svg("rect", { class: "track", width: "100%", height: "100%" }),
-    svg("rect", { class: "held", width: percent(index), height: "100%" }),
-    svg("rect", { class: "committed", width: percent(Math.min(index, axis.commit)), height: "100%" }),
+    svg("rect", { class: "held", width: percent(index ?? 0), height: "100%" }),
+    svg("rect", { class: "committed", width: percent(Math.min(index ?? 0, axis.commit)), height: "100%" }),
     axis.snapshot > axis.start && svg("rect", { class: "snapshot", x: percent(axis.snapshot), width: 2, height: "100%" }),
   );
+  const who = html("div", "who", nameOf(name), html("small", "", detail));
+  who.title = name;
+  const behind = lag > 0 ? `${count(lag)} behind` : "";
   return html(
     "div",
     `position ${state}`,
-    html("div", "who", nameOf(name), html("small", "", detail)),
+    who,
     chip(state, state),
     html("div", "reach", bar, note && html("small", "", note)),
-    html("div", "index", count(index), html("small", "", lag > 0 ? `${count(lag)} behind` : "")),
+    html("div", "index", index === null ? "–" : count(index), html("small", "", index === null ? "not heard from" : behind)),
   );
 }
 
@@ -47,7 +50,8 @@ function memberPosition(member, status) {
     name: member.name,
     detail: [member.address, member.id === status.id && "this node"].filter(Boolean).join(" · "),
     state,
-    index: member.match,
+    // A new leader counts 0 for a member until it answers, whatever that member holds.
+    index: member.alive || member.match > 0 ? member.match : null,
     lag: member.lag,
     note: [member.alive && PATHS[member.path], member.reason].filter(Boolean).join(" · "),
   };
@@ -80,7 +84,7 @@ const appsToShow = (subscribers) =>
 export function showPositions(status) {
   const members = membersOf(status).map((member) => memberPosition(member, status));
   const apps = appsToShow(status.subscribers).map(appPosition);
-  const indexes = [...members, ...apps].map((position) => position.index);
+  const indexes = [...members, ...apps].flatMap((position) => position.index ?? []);
   const axis = {
     start: Math.min(Math.max(0, status.first_index - 1), ...indexes),
     end: Math.max(status.last_index, ...indexes),

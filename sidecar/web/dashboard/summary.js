@@ -16,7 +16,7 @@ function judge(status) {
     return { level: "warning", title: "Joining", detail: ["This node is not a member of a cluster yet."] };
   }
   if (status.leader === null) {
-    const detail = ["Writes and linearizable reads wait until this node reaches a majority of voters."];
+    const detail = ["Until there is one, this node serves only local reads."];
     return { level: "bad", title: "No leader", detail };
   }
   const margin = status.failure_tolerance;
