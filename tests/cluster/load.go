@@ -68,16 +68,21 @@ func (w *writer) write(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		}
+		w.setSubmitted(number)
 		if w.session.Submit(ctx, numbered(command, uint64(number)), done) != nil {
+			w.setSubmitted(number - 1)
 			return
 		}
-		w.mu.Lock()
-		w.submitted = number
-		w.mu.Unlock()
 		if number%4 == 0 {
 			time.Sleep(w.options.Pause)
 		}
 	}
+}
+
+func (w *writer) setSubmitted(count int) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.submitted = count
 }
 
 func (w *writer) complete(index uint64, err error) {
@@ -123,7 +128,7 @@ func (l *Load) Progress(on ...*Node) {
 		for _, w := range l.writers {
 			if w.node == n {
 				submitted, _, _ := w.progress()
-				l.await(w, submitted+2) // the next may be on its way already
+				l.await(w, submitted+1)
 			}
 		}
 	}
@@ -191,7 +196,7 @@ func (l *Load) Check(state State, atLeast []int) error {
 		submitted, indexes, _ := w.progress()
 		got := state[w.id]
 		count := int(got.Count)
-		if count < atLeast[nth] || count > submitted+1 {
+		if count < atLeast[nth] || count > submitted {
 			return fmt.Errorf("the state has %d commands of the writer on %s, which sent %d and had %d acknowledged", count, w.node.Name, submitted, atLeast[nth])
 		}
 		if count > len(indexes) {

@@ -62,11 +62,15 @@ func Main(m interface{ Run() int }) {
 func Run(body func(T)) error {
 	defer built.remove()
 	t := &standalone{}
-	isolate(func() { body(t) })
-	for _, cleanup := range slices.Backward(t.cleanups) {
+	t.run(body)
+	return errors.Join(t.failures...)
+}
+
+func (s *standalone) run(body func(T)) {
+	isolate(func() { body(s) })
+	for _, cleanup := range slices.Backward(s.cleanups) {
 		isolate(cleanup)
 	}
-	return errors.Join(t.failures...)
 }
 
 // isolate lets Fatalf end the function and no more.

@@ -154,11 +154,12 @@ func TestAClusterThatOnlyUsesLocksKeepsABoundedDiskAndItsLocks(t *testing.T) {
 
 	// Each turn logs the long name twice: 4 MiB in all, or 100 at full size.
 	var users errgroup.Group
+	connections := []*client.Client{c.Nodes[0].Dial(), c.Nodes[1].Dial(), c.Nodes[2].Dial()}
 	peakDisk := watchDisks(t, c.Nodes...)
-	for user := range 48 {
-		connection, name, ctx := c.Nodes[user%3].Dial(), fmt.Sprint(strings.Repeat("x", 250), user), c.Context()
+	for user := range 192 {
+		connection, name, ctx := connections[user%3], fmt.Sprint(strings.Repeat("x", 250), user), t.Context()
 		users.Go(func() error {
-			for range sized(170, 4400) {
+			for range sized(44, 1100) {
 				token, err := connection.Lock(ctx, name, client.LockOptions{Owner: "user", TTL: time.Hour})
 				if err == nil {
 					err = connection.Unlock(ctx, name, token)
@@ -172,7 +173,7 @@ func TestAClusterThatOnlyUsesLocksKeepsABoundedDiskAndItsLocks(t *testing.T) {
 	}
 	cluster.Must(t, users.Wait())
 	t.Logf("peak disk use %d KiB, for %d records", peakDisk()/kibibyte, c.Leader().Status().Commit)
-	awaitDiskUnder(t, mebibyte, c.Nodes...)
+	awaitDiskUnder(t, smallDisk, c.Nodes...)
 
 	cluster.Kill(c.Nodes...)
 	c.Start(c.Nodes...)

@@ -56,6 +56,10 @@ const steady = "5s"
 
 func with(settings cluster.Settings) cluster.Options { return cluster.Options{Settings: settings} }
 
+// smallDisk is the most that a node keeps with 64 KiB segments, once it has compacted: the newest
+// of the log, the files kept for reuse, and bbolt's.
+const smallDisk = 2 * mebibyte
+
 // compactOften makes a snapshot due after every few dozen commands of a kibibyte.
 func compactOften() cluster.Settings {
 	return cluster.Settings{"log.snapshot_after": "64KiB", "log.segment_size": "64KiB"}

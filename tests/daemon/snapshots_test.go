@@ -48,7 +48,7 @@ func TestNodesWhoseAppIsDownOrDeclinesCompactUnderAPeersSnapshot(t *testing.T) {
 	giving, declining, down := c.Nodes[0], c.Nodes[1], c.Nodes[2]
 	giver := giving.StartReplica(cluster.ReplicaOptions{SnapshotBytes: 10 * kibibyte})
 	decliner := declining.StartReplica(cluster.ReplicaOptions{Decline: true})
-	load := c.StartLoad(cluster.LoadOptions{CommandBytes: 2 * kibibyte}, c.Nodes...)
+	load := c.StartLoad(cluster.LoadOptions{CommandBytes: 4 * kibibyte}, c.Nodes...)
 	// More than once, and with writes going on.
 	for range 2 {
 		goal := giving.Status().Commit + 500
@@ -57,7 +57,7 @@ func TestNodesWhoseAppIsDownOrDeclinesCompactUnderAPeersSnapshot(t *testing.T) {
 		}
 	}
 	load.Stop()
-	awaitDiskUnder(t, mebibyte, c.Nodes...)
+	awaitDiskUnder(t, smallDisk, c.Nodes...)
 	for _, n := range []*cluster.Node{declining, down} {
 		if counters := n.Status().Counters; counters.SnapshotsFetched == 0 {
 			t.Errorf("%s fetched no snapshot: %+v", n, counters)
@@ -74,7 +74,7 @@ func TestNoCommandIsDiscardedUntilAReplicaGivesASnapshot(t *testing.T) {
 	t.Parallel()
 	c := cluster.Start(t, 1, with(compactOften()))
 	n := c.Nodes[0]
-	load := fill(c, n, 2*mebibyte, kibibyte)
+	load := fill(c, n, 2*smallDisk, 4*kibibyte)
 	n.Await("a notice", func(s ipc.Status) bool { return len(s.Notices) > 0 })
 	_, err := n.Dial().Snapshot(c.Context())
 	wantCode(t, err, ipc.Refused)
@@ -86,7 +86,7 @@ func TestNoCommandIsDiscardedUntilAReplicaGivesASnapshot(t *testing.T) {
 	if index := must(n.Dial().Snapshot(c.Context()))(t); index < commit {
 		t.Fatalf("the snapshot is at %d, before %d", index, commit)
 	}
-	awaitDiskUnder(t, mebibyte, n)
+	awaitDiskUnder(t, smallDisk, n)
 	_, err = n.Dial().Subscribe(c.Context(), client.SubscribeOptions{})
 	wantCode(t, err, ipc.Compacted)
 	n.Kill()
@@ -99,7 +99,7 @@ func TestRetentionAloneDiscardsOldCommandsWhereThereIsNoReplica(t *testing.T) {
 	const retention = 2 * time.Second
 	c := cluster.Start(t, 3, with(cluster.Settings{"log.segment_size": "64KiB", "log.retention": retention.String()}))
 	began := time.Now()
-	fill(c, c.Nodes[0], 2*mebibyte, kibibyte)
+	fill(c, c.Nodes[0], 2*smallDisk, 4*kibibyte)
 	for _, n := range c.Nodes {
 		n.Await("compaction", func(s ipc.Status) bool { return s.FirstIndex > 1 })
 		if age := time.Since(began); age < retention {
@@ -107,7 +107,7 @@ func TestRetentionAloneDiscardsOldCommandsWhereThereIsNoReplica(t *testing.T) {
 		}
 	}
 	// With nothing more written, too.
-	awaitDiskUnder(t, mebibyte, c.Nodes...)
+	awaitDiskUnder(t, smallDisk, c.Nodes...)
 
 	joiner := c.Grow(1)[0]
 	since := time.Now().UnixMilli()
@@ -130,13 +130,13 @@ func TestRetentionKeepsCommandsThatASnapshotCovers(t *testing.T) {
 	n.Settings["log.retention"] = "1h"
 	c.Start(n)
 	replica := n.StartReplica(cluster.ReplicaOptions{})
-	load := fill(c, n, 2*mebibyte, kibibyte)
+	load := fill(c, n, 2*smallDisk, 4*kibibyte)
 	must(n.Dial().Snapshot(c.Context()))(t)
 	load.Verify()
 
 	n.Stop()
 	n.Settings["log.retention"] = "1s"
 	c.Start(n)
-	awaitDiskUnder(t, mebibyte, n)
+	awaitDiskUnder(t, smallDisk, n)
 	load.Verify(replica, n.StartReplica(cluster.ReplicaOptions{}))
 }

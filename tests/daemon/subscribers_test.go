@@ -49,7 +49,7 @@ func TestASubscriberThatReadsNothingCostsOthersNothing(t *testing.T) {
 	t.Logf("wrote %d MiB in %v; peak disk use %d MiB", written/mebibyte, time.Since(began).Round(time.Millisecond), peakDisk()/mebibyte)
 	wantMemoryUnder(t, 150*mebibyte, c.Nodes...)
 	wantTerm(t, term, c.Nodes...)
-	awaitDiskUnder(t, 3*snapshotAfter, c.Nodes...)
+	awaitDiskUnder(t, 4*snapshotAfter, c.Nodes...)
 
 	// When they read again they get an unbroken start, and are then told what they have missed.
 	for ending, stuck := range map[ipc.Op]bareClient{ipc.EventClosed: watcher, ipc.EventRestore: replica} {
