@@ -120,7 +120,7 @@ func (m *Manager) Flush() {
 	if unchanged || m.mayDiscard() {
 		m.copyForward(unchanged && m.current.HasState)
 	} else if client, found := m.Feed.Mark(m.Deadline); found {
-		m.freeze(true).client = client
+		m.freeze(true).client, m.problem = client, ""
 	} else {
 		m.noSource()
 	}

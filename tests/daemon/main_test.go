@@ -30,9 +30,7 @@ func TestMain(m *testing.M) {
 	// Most of these tests wait for a timeout to pass, which needs no core.
 	_ = flag.Set("test.parallel", "6")
 	flag.Parse()
-	if *full {
-		cluster.Patience = 5 * time.Minute
-	}
+	cluster.Patience = sized(2*time.Minute, 5*time.Minute)
 	cluster.Main(m)
 }
 

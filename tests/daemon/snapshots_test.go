@@ -80,6 +80,17 @@ func TestNoCommandIsDiscardedUntilAReplicaGivesASnapshot(t *testing.T) {
 	wantCode(t, err, ipc.Refused)
 	load.Verify()
 
+	// The notice goes as soon as a replica is at work, for its upload may be long.
+	slow := dialBare(t, n)
+	slow.call(map[string]any{"op": "subscribe", "id": 2, "after": 0, "replica": "model"})
+	for message := slow.next(); message.Event != ipc.EventSnapshotRequest; message = slow.next() {
+		slow.applied(message.Through)
+	}
+	if notices := n.Status().Notices; len(notices) > 0 {
+		t.Errorf("while a replica gives its state: %q", notices)
+	}
+	cluster.Must(t, slow.Close())
+
 	replica := n.StartReplica(cluster.ReplicaOptions{})
 	replica.Read()
 	commit := n.Status().Commit

@@ -42,6 +42,11 @@ func (b bareClient) call(request map[string]any) ipc.Message {
 	return b.next()
 }
 
+func (b bareClient) applied(index uint64) {
+	b.t.Helper()
+	must(b.Write(ipc.AppendRequest(nil, &ipc.Request{Op: ipc.OpApplied, Index: index})))(b.t)
+}
+
 // next passes over role events.
 func (b bareClient) next() (message ipc.Message) {
 	b.t.Helper()

@@ -58,7 +58,7 @@ func TestASubscriberThatReadsNothingCostsOthersNothing(t *testing.T) {
 			for _, entry := range message.Entries {
 				cluster.Must(t, state.Apply(entry.Index, entry.Command))
 			}
-			must(stuck.Write(ipc.AppendRequest(nil, &ipc.Request{Op: ipc.OpApplied, Index: message.Through})))(t)
+			stuck.applied(message.Through)
 		}
 		if message.Event != ending || ending == ipc.EventClosed && message.Error.Code != ipc.Compacted {
 			t.Errorf("after %d commands came %s (%v), not %s", state.Count(), message.Event, message.Error, ending)
