@@ -1,11 +1,12 @@
 package quorum
 
 import (
-	"bytes"
 	"fmt"
 	"slices"
 
 	"github.com/vmihailenco/msgpack/v5"
+
+	"raftsidecar/internal/unpack"
 )
 
 // Member is one node of the cluster. Its name and address are labels that may change.
@@ -94,9 +95,7 @@ func (c Config) Encode() []byte {
 // Decode reads what Encode wrote.
 func Decode(body []byte) (Config, error) {
 	var config Config
-	decoder := msgpack.NewDecoder(bytes.NewReader(body))
-	decoder.DisallowUnknownFields(true) // skipping a field recurses with no limit
-	if err := decoder.Decode(&config); err != nil {
+	if err := unpack.Strict(body, &config); err != nil {
 		return Config{}, fmt.Errorf("unreadable configuration: %w", err)
 	}
 	return config, nil

@@ -7,6 +7,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"raftsidecar/consensus/record"
+	"raftsidecar/internal/unpack"
 )
 
 // OpKind says what an Op does. The numbers are stored on disk.
@@ -73,7 +74,7 @@ func (op Op) Fields() record.Fields { return record.Fields{Kind: record.Ledger, 
 // DecodeOp reads the body of a Ledger record.
 func DecodeOp(r record.Record) (Op, error) {
 	var op Op
-	if err := decode(r.Body(), &op); err != nil {
+	if err := unpack.Strict(r.Body(), &op); err != nil {
 		return op, fmt.Errorf("unreadable ledger operation: %w", err)
 	}
 	if op.Kind < OpenOwnSession || op.Kind > Recover {
@@ -90,10 +91,4 @@ func encode(value any) []byte {
 		panic(err) // plain structs always encode
 	}
 	return out.Bytes()
-}
-
-func decode(data []byte, into any) error {
-	decoder := msgpack.NewDecoder(bytes.NewReader(data))
-	decoder.DisallowUnknownFields(true) // to ignore one would be to differ from newer nodes
-	return decoder.Decode(into)
 }

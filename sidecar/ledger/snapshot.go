@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"raftsidecar/internal/unpack"
 )
 
 // frozen is the ledger in a snapshot. The long tables are rows of little-endian numbers.
@@ -23,6 +25,7 @@ type frozenSession struct {
 	ID      uint64 `msgpack:"id"`
 	Next    uint64 `msgpack:"next"`
 	Used    uint64 `msgpack:"used"`
+	Own     bool   `msgpack:"own"`
 	Results []byte `msgpack:"results"` // seq, numbers, outcome, value
 }
 
@@ -49,16 +52,15 @@ func (l *Ledger) Freeze() []byte {
 				rows = le.AppendUint64(rows, number)
 			}
 		}
-		f.Sessions = append(f.Sessions, frozenSession{id, s.next, s.used, rows})
+		f.Sessions = append(f.Sessions, frozenSession{id, s.next, s.used, s.own, rows})
 	}
 	for _, name := range slices.Sorted(maps.Keys(l.locks)) {
 		k := l.locks[name]
-		f.Locks = append(f.Locks, frozenLock{name, k.holder, k.token, k.renewed, k.waiters})
+		f.Locks = append(f.Locks, frozenLock{name, k.holder, k.token, k.renewed, k.waiters.list()})
 	}
-	f.Keys = make([]byte, 0, rowBytes*len(l.keys.order))
-	for _, hash := range l.keys.order {
-		entry := l.keys.entries[hash]
-		f.Keys = le.AppendUint64(le.AppendUint64(append(f.Keys, hash[:]...), entry.index), entry.digest)
+	f.Keys = make([]byte, 0, rowBytes*len(l.keys.rows))
+	for _, entry := range l.keys.rows {
+		f.Keys = le.AppendUint64(le.AppendUint64(append(f.Keys, entry.hash[:]...), entry.index), entry.digest)
 	}
 	return encode(f)
 }
@@ -66,7 +68,7 @@ func (l *Ledger) Freeze() []byte {
 // Thaw replaces the ledger's state with what Freeze wrote. On an error it changes nothing.
 func (l *Ledger) Thaw(data []byte) error {
 	var f frozen
-	if err := decode(data, &f); err != nil {
+	if err := unpack.Strict(data, &f); err != nil {
 		return fmt.Errorf("unreadable ledger: %w", err)
 	}
 	if len(f.Keys)%rowBytes != 0 || slices.ContainsFunc(f.Sessions, func(s frozenSession) bool { return len(s.Results)%rowBytes != 0 }) {
@@ -75,7 +77,7 @@ func (l *Ledger) Thaw(data []byte) error {
 	*l = *New(l.limits)
 	l.app, l.tokenBase, l.lastCommand, l.highTime = f.App, f.TokenBase, f.LastCommand, f.HighTime
 	for _, stored := range f.Sessions {
-		s := &session{next: stored.Next, used: stored.Used}
+		s := &session{next: stored.Next, used: stored.Used, own: stored.Own}
 		for row := range slices.Chunk(stored.Results, rowBytes) {
 			s.results = append(s.results, Result{le.Uint64(row), le.Uint64(row[8:]), Outcome(row[16]), le.Uint64(row[24:])})
 		}
@@ -83,11 +85,11 @@ func (l *Ledger) Thaw(data []byte) error {
 		l.results += len(s.results)
 	}
 	for _, stored := range f.Locks {
-		l.locks[stored.Name] = &lock{holder: stored.Holder, token: stored.Token, renewed: stored.Renewed, waiters: stored.Waiters}
+		l.locks[stored.Name] = &lock{holder: stored.Holder, token: stored.Token, renewed: stored.Renewed, waiters: newQueue(stored.Waiters)}
 		l.claims += 1 + len(stored.Waiters)
 	}
 	for row := range slices.Chunk(f.Keys, rowBytes) {
-		l.keys.put(keyHash(row[:16]), keyEntry{le.Uint64(row[16:]), le.Uint64(row[24:])})
+		l.keys.put(keyEntry{keyHash(row[:16]), le.Uint64(row[16:]), le.Uint64(row[24:])})
 	}
 	return nil
 }

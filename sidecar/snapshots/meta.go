@@ -1,7 +1,6 @@
 package snapshots
 
 import (
-	"bytes"
 	"fmt"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -10,6 +9,7 @@ import (
 	"raftsidecar/consensus/disk"
 	"raftsidecar/consensus/quorum"
 	"raftsidecar/consensus/record"
+	"raftsidecar/internal/unpack"
 )
 
 // Meta is the daemon's own state in a snapshot.
@@ -37,9 +37,10 @@ func (m Meta) encode() []byte {
 
 func decodeMeta(snapshot disk.Snapshot, data []byte) (Meta, error) {
 	var meta Meta
-	decoder := msgpack.NewDecoder(bytes.NewReader(data))
-	decoder.DisallowUnknownFields(true)
-	if err := decoder.Decode(&meta); err != nil {
+	if uint64(len(data)) != snapshot.MetaSize {
+		return meta, fmt.Errorf("the snapshot at index %d is shorter than it says", snapshot.Index)
+	}
+	if err := unpack.Strict(data, &meta); err != nil {
 		return meta, fmt.Errorf("the snapshot at index %d cannot be read by this version: %w", snapshot.Index, err)
 	}
 	if meta.End.Index != snapshot.Index || meta.End.Term != snapshot.Term {
@@ -53,7 +54,7 @@ func LoadMeta(snapshot disk.Snapshot, read func(disk.Job) disk.Result) (Meta, er
 	if snapshot.File == 0 {
 		return Meta{}, nil
 	}
-	data := make([]byte, 0, snapshot.MetaSize)
+	data := make([]byte, 0, min(snapshot.MetaSize, snapshot.Size))
 	for len(data) < cap(data) {
 		result := read(disk.Job{Kind: disk.ReadSnapshot, File: snapshot.File, Offset: uint64(len(data)), MaxBytes: min(cap(data)-len(data), 1<<20)})
 		if result.Err != nil {

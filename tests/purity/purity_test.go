@@ -13,7 +13,7 @@ import (
 )
 
 var pure = []string{
-	"consensus", "consensus/disk", "consensus/quorum", "consensus/record", "discovery/plan", "ipc",
+	"consensus", "consensus/disk", "consensus/quorum", "consensus/record", "discovery/plan", "internal/unpack", "ipc",
 	"sidecar/effects", "sidecar/feed", "sidecar/ledger", "sidecar/members", "sidecar/node", "sidecar/proposal",
 	"sidecar/snapshots", "sidecar/waits", "sidecar/wire",
 }
