@@ -110,6 +110,8 @@ func (m *Members) notices() (notices []string) {
 		return []string{m.waiting}
 	case slices.Contains(config.Removed, m.Self.ID):
 		notices = append(notices, "an operator removed this node; stop it, and run `raftsidecar reset` if it is to join again")
+	case m.Raft.Leader() == 0 && config.Joint():
+		notices = append(notices, fmt.Sprintf("there is no leader, and the voters are changing; writes and reads need a majority of %s and a majority of %s to reach each other", m.Names(config.Outgoing), m.Names(config.Voters)))
 	case m.Raft.Leader() == 0 && len(config.Voters) > 0:
 		notices = append(notices, fmt.Sprintf("there is no leader; writes and reads need %d of the %d voters to reach each other", len(config.Voters)/2+1, len(config.Voters)))
 	}
