@@ -1,4 +1,4 @@
-"""The chaos run's Python app. It takes requests and gives replies as JSON Lines, as app.mjs does."""
+"""The Python app of the chaos run. Like app.mjs, it serves requests in JSON Lines."""
 
 import asyncio
 import json

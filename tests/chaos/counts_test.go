@@ -87,8 +87,6 @@ func (r *run) countChanges(before, after ipc.Status) {
 
 func (r *run) countLogs() {
 	for _, h := range r.hosts {
-		log := h.Log()
-		r.counts.add("rare paths", "disks found nearly full", strings.Count(log, "disk is nearly full"))
-		r.counts.add("rare paths", "log writes that waited for room", strings.Count(log, "disk is full"))
+		r.counts.add("rare paths", "disks found nearly full", strings.Count(h.Log(), "disk is nearly full"))
 	}
 }
