@@ -71,6 +71,10 @@ func (r *Raft) mayCampaign() bool {
 }
 
 func (r *Raft) electionTimeout() {
+	if r.disk.durableVote != r.vote {
+		r.resetTimer() // nobody has heard from this node yet, however slow its disk
+		return
+	}
 	cause := CauseSilence
 	if r.hurrying() {
 		cause = CauseLeaderGone
@@ -95,16 +99,13 @@ func (r *Raft) Campaign() {
 func (r *Raft) campaign(preVote bool, cause Cause) {
 	term := r.vote.Term + 1
 	r.history.closeOwn(Lost)
-	r.state, r.leader, r.ballots = PreCandidate, 0, map[quorum.ID]bool{r.id: true}
-	patience := r.hurryStep()
-	if !preVote {
-		r.state, r.vote, r.following = Candidate, disk.Vote{Term: term, For: r.id}, following{}
-		patience *= 4 // a real vote waits for two disks
+	if own := map[quorum.ID]bool{r.id: true}; preVote {
+		r.state, r.leader, r.preBallots = PreCandidate, 0, own
+	} else {
+		r.state, r.leader, r.preBallots, r.ballots = Candidate, 0, nil, own
+		r.vote, r.following = disk.Vote{Term: term, For: r.id}, following{}
 	}
-	r.resetTimer()
-	if r.hurrying() {
-		r.timer.deadline = r.between(patience)
-	}
+	r.awaitElection()
 	voters := r.voters()
 	election := Election{Term: term, PreVote: preVote, Candidate: r.id, Time: r.clock.Wall, Cause: cause, Log: r.log.end, Voters: len(voters)}
 	for _, id := range voters {
@@ -125,29 +126,47 @@ func (r *Raft) voters() []quorum.ID {
 	return slices.Compact(voters)
 }
 
+// awaitElection gives a campaign the time to end.
+func (r *Raft) awaitElection() {
+	switch {
+	case !r.hurrying() || r.state == Follower:
+		r.resetTimer()
+	case r.state == PreCandidate:
+		r.timer.deadline = r.between(r.hurryStep())
+	default:
+		r.timer.deadline = r.between(4 * r.hurryStep()) // a real vote waits for disks
+	}
+}
+
+// countVote takes a real vote for as long as the term lasts, also while this node is asking about
+// the next one. Otherwise voters whose disks are slower than the timeout could never elect anyone.
 func (r *Raft) countVote(m *Message) {
-	term := r.vote.Term
-	if m.PreVote && r.state == PreCandidate {
-		term++
+	term, ballots := r.vote.Term, r.ballots
+	if m.PreVote {
+		ballots = r.preBallots
+		if r.state == PreCandidate {
+			term++
+		}
 	}
 	if m.Reason == Granted && m.Term != term {
 		return // from another campaign
 	}
 	r.history.noteReply(r.id, term, m.PreVote, Vote{m.From, m.Reason, m.Log})
-	if m.PreVote && r.state == PreCandidate || !m.PreVote && r.state == Candidate {
-		r.ballots[m.From] = r.ballots[m.From] || m.Reason == Granted
+	if ballots != nil {
+		ballots[m.From] = ballots[m.From] || m.Reason == Granted
 		r.tally()
 	}
 }
 
 func (r *Raft) tally() {
-	if !r.Config().HasMajority(func(id quorum.ID) bool { return r.ballots[id] }) {
-		return
+	won := func(ballots map[quorum.ID]bool) bool {
+		return r.Config().HasMajority(func(id quorum.ID) bool { return ballots[id] })
 	}
-	if r.state == PreCandidate {
-		r.campaign(false, r.history.closeOwn(Won))
-	} else if r.disk.durableVote == r.vote { // a lone voter must not lead a term that it could forget
-		r.history.closeOwn(Won)
+	// A lone voter must not lead a term that it could forget.
+	if won(r.ballots) && r.disk.durableVote == r.vote {
+		r.history.noteWin(r.id, r.vote.Term)
 		r.becomeLeader()
+	} else if won(r.preBallots) {
+		r.campaign(false, r.history.closeOwn(Won))
 	}
 }

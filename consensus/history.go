@@ -120,6 +120,13 @@ func (h *history) closeOwn(outcome Outcome) Cause {
 	return own.Cause
 }
 
+func (h *history) noteWin(self quorum.ID, term uint64) {
+	h.closeOwn(Lost)
+	if election := h.find(self, term, false); election != nil {
+		election.Outcome, election.unshared = Won, true
+	}
+}
+
 func (h *history) noteReply(self quorum.ID, term uint64, preVote bool, vote Vote) {
 	election := h.find(self, term, preVote)
 	if election != nil && !slices.ContainsFunc(election.Votes, func(v Vote) bool { return v.Voter == vote.Voter }) {

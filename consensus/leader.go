@@ -37,7 +37,7 @@ func (r *Raft) becomeLeader() {
 			follower.heard = r.clock.Now
 		}
 	}
-	r.ballots = nil
+	r.ballots, r.preBallots = nil, nil
 	// Until an entry of its own term commits, a leader does not know what is committed (paper §8).
 	r.appendAsLeader(record.New(record.Fields{Kind: record.Noop}))
 }

@@ -16,6 +16,8 @@ type persistence struct {
 
 	writing      bool
 	writingSince time.Duration
+	refused      bool // the disk had no room for the last records, and is not asked again for a while
+	refusedUntil time.Duration
 	held         []Message
 }
 
@@ -38,7 +40,7 @@ func (r *Raft) Replay(next record.Record) {
 }
 
 // FillWrite adds to w what Raft needs on disk, and reports whether there is any. If the owner then
-// makes the write, for Raft's sake or its own, it calls Written before the next FillWrite.
+// makes the write, for Raft's sake or its own, it calls Writing, and Written before the next FillWrite.
 func (r *Raft) FillWrite(w *disk.Write) bool {
 	d := &r.disk
 	if d.handedVote != r.vote {
@@ -52,22 +54,40 @@ func (r *Raft) FillWrite(w *disk.Write) bool {
 	}
 	size := 0
 	for _, next := range r.log.from(r.log.handed + 1) {
-		if size >= maxWriteBytes {
+		if size >= maxWriteBytes || d.refused && r.clock.Now < d.refusedUntil {
 			break
 		}
 		w.Records, size = append(w.Records, next), size+len(next)
 		r.log.handed = next.Last()
 	}
 	w.Commit = min(r.log.commit, r.log.handed)
-	d.writing = w.Vote != nil || w.Install != nil || w.CutFrom != 0 || len(w.Records) > 0
-	d.writingSince = r.clock.Now
-	return d.writing
+	d.refused = d.refused && len(w.Records) == 0 && r.log.handed < r.log.end.Index
+	d.writing = d.writing && r.log.durable < r.log.end.Index
+	return w.Vote != nil || w.Install != nil || w.CutFrom != 0 || len(w.Records) > 0
+}
+
+// Writing says that a write has begun.
+func (r *Raft) Writing() {
+	if d := &r.disk; !d.writing {
+		d.writing, d.writingSince = true, r.clock.Now
+	}
+}
+
+// TakeBack removes the records from a write for which the disk had no room. The rest needs none.
+func (r *Raft) TakeBack(w *disk.Write) {
+	if len(w.Records) > 0 {
+		r.log.handed = min(r.log.handed, w.Records[0].Index()-1)
+		w.Commit, w.Records = min(w.Commit, w.Records[0].Index()-1), w.Records[:0]
+	}
+	r.disk.refused, r.disk.refusedUntil = true, r.clock.Now+r.options.ElectionTimeout
 }
 
 // Written says that the last write is durable.
 func (r *Raft) Written(state disk.State) {
 	d := &r.disk
-	d.writing, d.durableVote = false, d.handedVote
+	voted := d.durableVote != d.handedVote
+	// Records that were refused count as one long write.
+	d.writing, d.durableVote = d.refused, d.handedVote
 	// A cut or an install during the write has lowered handed, so records that were written but
 	// have since been replaced are not taken for durable.
 	r.log.durable = r.log.handed
@@ -79,12 +99,13 @@ func (r *Raft) Written(state disk.State) {
 		r.options.Host.Send(&d.held[i])
 	}
 	d.held = nil
-	if r.state == Candidate {
+	if voted && r.vote.For != 0 && r.state != Leader {
+		r.awaitElection() // the others hear of this vote only now
 		r.tally()
 	}
 }
 
-// DiskStall gives how long Raft's current write has taken so far.
+// DiskStall gives how long the current write has taken so far.
 func (r *Raft) DiskStall() time.Duration {
 	if !r.disk.writing {
 		return 0

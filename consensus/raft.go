@@ -71,11 +71,12 @@ type Raft struct {
 	// What it knows of its followers. It is nil unless this node leads.
 	leading *leadership
 
-	timer   electionTimer
-	ballots map[quorum.ID]bool // answers to the open campaign
-	retired bool
-	history history
-	reads   reads
+	timer electionTimer
+	// The answers to this node's campaign in this term, and to its pre-vote for the next.
+	ballots, preBallots map[quorum.ID]bool
+	retired             bool
+	history             history
+	reads               reads
 
 	outgoing Message // reused, so that sending allocates nothing
 }
@@ -196,7 +197,7 @@ func (r *Raft) becomeFollower(term uint64, leader quorum.ID) {
 		r.following = following{}
 	}
 	r.history.closeOwn(Lost)
-	r.state, r.leader, r.leading, r.ballots = Follower, leader, nil, nil
+	r.state, r.leader, r.leading, r.ballots, r.preBallots = Follower, leader, nil, nil, nil
 	r.resetTimer()
 }
 

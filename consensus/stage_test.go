@@ -97,6 +97,7 @@ func (a *actor) run() {
 				return
 			}
 			a.pending = write
+			a.raft.Writing()
 		}
 		if a.stalled {
 			return

@@ -45,17 +45,14 @@ func (d *daemon) writeLog() {
 func (d *daemon) write(write *disk.Write) {
 	began := time.Now()
 	state, err := d.store.Write(write)
-	// No room for the next file means that nothing was written. Any other failure is never retried.
-	for warned := false; errors.Is(err, disk.ErrNoSpace); state, err = d.store.Write(write) {
-		if !warned {
-			warned = true
-			d.options.Logger.Error().Msg("the data directory's disk is full; this node writes nothing until there is room")
-		}
-		select {
-		case <-time.After(200 * time.Millisecond):
-		case <-d.quit:
+	// No room for the next file means that nothing was written. After any other failure the node stops.
+	if errors.Is(err, disk.ErrNoSpace) {
+		if !d.enter() {
 			return
 		}
+		d.node.NoSpace()
+		d.leave()
+		state, err = d.store.Write(write)
 	}
 	if err != nil {
 		d.halt(err)

@@ -25,6 +25,7 @@ type Conn struct {
 
 	mu       sync.Mutex
 	counted  int       // this connection's share of server.backlog
+	since    time.Time // when that last rose from zero
 	closesAt time.Time // zero until Close
 	aborted  bool
 
@@ -106,6 +107,9 @@ func (c *Conn) abort() {
 }
 
 func (c *Conn) count(backlog int) {
+	if c.counted == 0 && backlog > 0 {
+		c.since = time.Now()
+	}
 	if backlog != c.counted {
 		c.server.backlog.Add(int64(backlog - c.counted))
 		c.counted = backlog
@@ -119,6 +123,12 @@ func (c *Conn) recount() int {
 		c.count(c.outbox.Backlog())
 	}
 	return c.counted
+}
+
+func (c *Conn) backloggedFor() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return time.Since(c.since)
 }
 
 func (c *Conn) onDrained() {

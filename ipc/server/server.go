@@ -164,11 +164,12 @@ func (s *Server) Close() {
 	s.workers.Wait()
 }
 
-// shed drops the most backed-up connections until all backlogs together are within the limit.
+// shed drops the connections that have left the most unread for the longest, until all backlogs
+// together are within the limit.
 func (s *Server) shed() {
 	type debtor struct {
-		conn    *Conn
-		backlog int
+		conn *Conn
+		debt float64 // in byte-seconds
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -176,10 +177,10 @@ func (s *Server) shed() {
 	for c := range s.conns {
 		// The sum runs high, since a backlog that only shrinks is not counted again until it has gone.
 		if backlog := c.recount(); backlog > 0 {
-			debtors = append(debtors, debtor{c, backlog})
+			debtors = append(debtors, debtor{c, float64(backlog) * c.backloggedFor().Seconds()})
 		}
 	}
-	slices.SortFunc(debtors, func(a, b debtor) int { return cmp.Compare(b.backlog, a.backlog) })
+	slices.SortFunc(debtors, func(a, b debtor) int { return cmp.Compare(b.debt, a.debt) })
 	for _, worst := range debtors {
 		if s.backlog.Load() <= s.limits.backlogBytes {
 			return

@@ -27,7 +27,7 @@ func (f *Feed) push(s *subscription) (more bool) {
 	if s.marker != 0 {
 		end = s.marker
 	}
-	if s.sent >= end || s.reading || !f.hasRoom(s) {
+	if s.sent >= end || s.reading || !f.hasRoom(s) || s.nextLarge && !f.roomForLarge() {
 		return false
 	}
 	if s.restoring != nil {
@@ -46,8 +46,7 @@ func (f *Feed) push(s *subscription) (more bool) {
 	for ; count < len(tail) && tail[count].Last() <= end && size < f.WindowBytes/eventsInWindow; count++ {
 		size += len(tail[count])
 	}
-	f.sendEntries(s, tail[:count], tail[count-1].Last())
-	return s.sent < end || s.marker != 0
+	return f.sendEntries(s, tail[:count], tail[count-1].Last()) && (s.sent < end || s.marker != 0)
 }
 
 // hasRoom does not rely on applied alone, which a client could send without reading anything.
@@ -66,11 +65,15 @@ func (f *Feed) readCold(s *subscription, through uint64) {
 	})
 }
 
-func (f *Feed) sendEntries(s *subscription, records []record.Record, through uint64) {
+// sendEntries reports whether there was room to.
+func (f *Feed) sendEntries(s *subscription, records []record.Record, through uint64) bool {
+	if s.nextLarge = !f.reserve(s, records); s.nextLarge {
+		return false
+	}
 	frames := f.Out.Frames(s.client)
 	if frames == nil {
 		s.sent = through
-		return
+		return true
 	}
 	var builder ipc.EntriesBuilder
 	out := builder.Begin(*frames)
@@ -93,4 +96,5 @@ func (f *Feed) sendEntries(s *subscription, records []record.Record, through uin
 	} else {
 		s.window = append(s.window, sent)
 	}
+	return true
 }

@@ -36,6 +36,7 @@ type Feed struct {
 	Options
 	subscriptions []*subscription
 	byClient      map[uint64]*subscription
+	large         []largeEvent
 }
 
 type subscription struct {
@@ -50,6 +51,7 @@ type subscription struct {
 	unread  int // the bytes in window
 
 	reading    bool
+	nextLarge  bool // its next event is known to be large
 	restoring  *restore
 	marker     uint64 // where to ask for a snapshot; zero for nowhere
 	declinedAt time.Duration
@@ -70,13 +72,19 @@ func New(options Options) *Feed { return &Feed{Options: options, byClient: map[u
 // Subscribed reports whether a client has a subscription.
 func (f *Feed) Subscribed(client uint64) bool { return f.byClient[client] != nil }
 
+// Check gives the error that Subscribe would.
+func (f *Feed) Check(replica bool, after uint64, span record.Span) *ipc.Error {
+	_, _, err := f.wayPastFloor(&subscription{replica: replica, sent: after, span: span})
+	return err
+}
+
 // Subscribe starts a subscription after an index that this node has applied.
 func (f *Feed) Subscribe(client uint64, name string, replica bool, after uint64, span record.Span) *ipc.Error {
 	s := &subscription{
 		client: client, name: name, replica: replica, span: span, sent: after, applied: after,
 		goal: f.Raft.LeaderCommit(), progressed: f.Clock.Now, declinedAt: consensus.LongAgo,
 	}
-	if _, _, err := f.wayPastFloor(s); err != nil {
+	if err := f.Check(replica, after, span); err != nil {
 		return err
 	}
 	f.subscriptions, f.byClient[client] = append(f.subscriptions, s), s
@@ -110,7 +118,8 @@ func (f *Feed) Applied(client, index uint64) {
 func (s *subscription) caughtUp() bool { return s.restoring == nil && s.applied >= s.goal }
 
 func (f *Feed) stalled(s *subscription) bool {
-	return s.applied < f.Raft.Applied() && f.Clock.Now-s.progressed > f.Patience
+	hasWork := s.applied < s.sent || s.restoring != nil || f.Out.Unsent(s.client) > 0
+	return hasWork && f.Clock.Now-s.progressed > f.Patience
 }
 
 // AppApplied gives the index that every caught-up replica has applied. With none, it gives that of

@@ -34,10 +34,10 @@ func NewAdmission(applied *Ledger, now time.Duration) *Admission {
 	ahead := New(applied.limits)
 	ahead.results, ahead.claims, ahead.tokenBase = applied.results, applied.claims, applied.tokenBase
 	for id, s := range applied.sessions {
-		ahead.sessions[id] = &session{s.next, s.used, slices.Clone(s.results), now}
+		ahead.sessions[id] = &session{s.next, s.used, slices.Clone(s.results), now, s.own}
 	}
 	for name, k := range applied.locks {
-		ahead.locks[name] = &lock{k.holder, k.token, k.renewed, slices.Clone(k.waiters), now}
+		ahead.locks[name] = &lock{k.holder, k.token, k.renewed, newQueue(k.waiters.list()), now}
 	}
 	return &Admission{applied: applied, ahead: ahead}
 }
@@ -49,7 +49,7 @@ func (a *Admission) Check(proposal record.Record) (record.Record, Verdict) {
 	}
 	s := a.ahead.sessions[proposal.Session()]
 	switch {
-	case s == nil:
+	case s == nil || s.own != proposal.OnBehalf():
 		return nil, NoSession
 	case proposal.Seq() < s.next:
 		return nil, Repeat // before all else, so that it is answered as the original was
@@ -82,16 +82,16 @@ func (a *Admission) judge(proposal record.Record) (Outcome, uint64) {
 			return Fenced, 0
 		}
 	}
-	if len(key) > 0 && len(a.applied.keys.entries)+len(a.ahead.keys.entries) >= a.applied.limits.Keys {
+	if len(key) > 0 && len(a.applied.keys.rows)+len(a.ahead.keys.rows) >= a.applied.limits.Keys {
 		return TableFull, 0
 	}
 	return Done, 0
 }
 
 func (a *Admission) findKey(hash keyHash) (keyEntry, bool) {
-	entry, known := a.ahead.keys.entries[hash]
+	entry, known := a.ahead.keys.find(hash)
 	if !known {
-		entry, known = a.applied.keys.entries[hash]
+		entry, known = a.applied.keys.find(hash)
 	}
 	return entry, known && entry.index > a.ahead.keys.expired
 }

@@ -11,14 +11,16 @@ import (
 type keyHash [16]byte
 
 type keyEntry struct {
+	hash   keyHash
 	index  uint64
 	digest uint64 // of the commands, to tell a retry from a key used again by mistake
 }
 
 type keyTable struct {
-	entries map[keyHash]keyEntry
-	order   []keyHash // by index
-	expired uint64    // keys up to this index are gone
+	rows    []keyEntry         // by index, so that they expire and freeze in order
+	places  map[keyHash]uint32 // less dropped, the place in rows; both may wrap
+	dropped uint32
+	expired uint64 // keys up to this index are gone
 }
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -42,13 +44,20 @@ func digest(r record.Record) uint64 {
 
 func (t *keyTable) add(r record.Record) {
 	if key := r.Key(); len(key) > 0 {
-		t.put(hashKey(key), keyEntry{r.Index(), digest(r)})
+		t.put(keyEntry{hashKey(key), r.Index(), digest(r)})
 	}
 }
 
-func (t *keyTable) put(hash keyHash, entry keyEntry) {
-	t.entries[hash] = entry
-	t.order = append(t.order, hash)
+func (t *keyTable) put(entry keyEntry) {
+	t.places[entry.hash] = t.dropped + uint32(len(t.rows))
+	t.rows = append(t.rows, entry)
+}
+
+func (t *keyTable) find(hash keyHash) (keyEntry, bool) {
+	if place, known := t.places[hash]; known {
+		return t.rows[place-t.dropped], true
+	}
+	return keyEntry{}, false
 }
 
 func (t *keyTable) expire(through uint64) {
@@ -57,16 +66,16 @@ func (t *keyTable) expire(through uint64) {
 }
 
 func (t *keyTable) drop(through uint64) {
-	for len(t.order) > 0 && t.entries[t.order[0]].index <= through {
-		delete(t.entries, t.order[0])
-		t.order = t.order[1:]
+	for len(t.rows) > 0 && t.rows[0].index <= through {
+		delete(t.places, t.rows[0].hash)
+		t.rows, t.dropped = t.rows[1:], t.dropped+1
 	}
 }
 
 // oldest gives the index of the oldest live key, or zero.
 func (t *keyTable) oldest() uint64 {
-	if len(t.order) == 0 {
+	if len(t.rows) == 0 {
 		return 0
 	}
-	return t.entries[t.order[0]].index
+	return t.rows[0].index
 }

@@ -94,7 +94,7 @@ func (l *leader) log(op ledger.Op) uint64 {
 // ask commits a request as the next of the leader's own session, and gives its answer.
 func (l *leader) ask(r request) ledger.Result {
 	if _, live := l.applied.NextSeq(l.own); !live {
-		l.own = l.log(ledger.Op{Kind: ledger.OpenOwnSession})
+		l.own = l.log(ledger.Op{Kind: ledger.OpenSession})
 	}
 	r.session = l.own
 	r.seq, _ = l.applied.NextSeq(l.own)

@@ -40,14 +40,15 @@ type Ledger struct {
 type Change struct {
 	Nonce          uint64 // of the daemon's session that it opened
 	ExpiredSession uint64
-	Lock           string // whose holder or queue it may have changed
+	Lock           string // that it concerned
+	Owner          string // the waiter that it gave that lock to, or took out of the queue
 }
 
 // New gives the state of an empty log.
 func New(limits Limits) *Ledger {
 	return &Ledger{
 		limits: limits, sessions: map[uint64]*session{}, locks: map[string]*lock{},
-		keys: keyTable{entries: map[keyHash]keyEntry{}}, highTime: math.MinInt64,
+		keys: keyTable{places: map[keyHash]uint32{}}, highTime: math.MinInt64,
 	}
 }
 
@@ -89,7 +90,10 @@ func (l *Ledger) applyOp(r record.Record, op Op, result *Result) (change Change)
 		l.keys.expire(op.Index)
 	case Lock, Renew, Unlock, Withdraw, ExpireLock:
 		result.Outcome, result.Value = l.applyLockOp(r.Index(), op)
-		change.Lock = op.Name
+		change.Lock, change.Owner = op.Name, op.Owner
+		if k := l.locks[op.Name]; k != nil && k.token == l.tokenBase+r.Index() {
+			change.Owner = k.holder.Owner
+		}
 	case NameApp:
 		if l.app == "" {
 			l.app = op.Name
@@ -98,7 +102,7 @@ func (l *Ledger) applyOp(r record.Record, op Op, result *Result) (change Change)
 		// The lost part of the old history may have given out tokens and used sessions.
 		clear(l.sessions)
 		clear(l.locks)
-		l.results, l.claims, l.tokenBase = 0, 0, max(l.tokenBase, op.Token)
+		l.results, l.claims, l.tokenBase = 0, 0, max(l.tokenBase, op.Token-min(op.Token, r.Index()))
 	}
 	return change
 }
@@ -114,5 +118,5 @@ func (l *Ledger) HighTime() int64 { return l.highTime }
 
 // Sizes counts the live sessions, keys and held locks.
 func (l *Ledger) Sizes() (sessions, keys, locks int) {
-	return len(l.sessions), len(l.keys.entries), len(l.locks)
+	return len(l.sessions), len(l.keys.rows), len(l.locks)
 }

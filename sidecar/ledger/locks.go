@@ -1,26 +1,19 @@
 package ledger
 
-import (
-	"slices"
-	"time"
-)
+import "time"
 
 // lock exists only while it is held.
 type lock struct {
 	holder  contender
 	token   uint64
 	renewed uint64 // the index of the grant or of the last renewal
-	waiters []contender
+	waiters queue
 	touched time.Duration
 }
 
 type contender struct {
 	Owner string `msgpack:"owner"`
 	TTLMs int64  `msgpack:"ttl_ms"`
-}
-
-func (k *lock) place(owner string) int {
-	return slices.IndexFunc(k.waiters, func(c contender) bool { return c.Owner == owner })
 }
 
 // Standing says whether owner holds the named lock, with which token, or waits for it.
@@ -32,7 +25,7 @@ func (l *Ledger) Standing(name, owner string) (token uint64, queued bool) {
 	if k.holder.Owner == owner {
 		return k.token, false
 	}
-	return 0, k.place(owner) >= 0
+	return 0, k.waiters.byOwner[owner] != nil
 }
 
 func (l *Ledger) applyLockOp(index uint64, op Op) (Outcome, uint64) {
@@ -52,8 +45,7 @@ func (l *Ledger) applyLockOp(index uint64, op Op) (Outcome, uint64) {
 	case op.Kind == Unlock && (k.token == op.Token || k.holder.Owner == op.Owner):
 		l.release(index, op.Name, k)
 	case byOwner:
-		if place := k.place(op.Owner); place >= 0 {
-			k.waiters = slices.Delete(k.waiters, place, place+1)
+		if k.waiters.remove(op.Owner) {
 			l.claims--
 		}
 	case op.Kind == Renew && k.token == op.Token:
@@ -73,8 +65,8 @@ func (l *Ledger) acquire(index uint64, k *lock, op Op) (Outcome, uint64) {
 		return Done, k.token
 	case k != nil && !op.Wait:
 		return LockHeld, 0
-	case k != nil && k.place(op.Owner) >= 0:
-		waiter := &k.waiters[k.place(op.Owner)]
+	case k != nil && k.waiters.byOwner[op.Owner] != nil:
+		waiter := k.waiters.byOwner[op.Owner]
 		waiter.TTLMs = max(waiter.TTLMs, op.TTLMs)
 		return LockQueued, 0
 	case l.claims >= l.limits.Locks:
@@ -82,7 +74,7 @@ func (l *Ledger) acquire(index uint64, k *lock, op Op) (Outcome, uint64) {
 	}
 	l.claims++
 	if k != nil {
-		k.waiters = append(k.waiters, asker)
+		k.waiters.add(asker)
 		return LockQueued, 0
 	}
 	k = &lock{}
@@ -98,10 +90,10 @@ func (l *Ledger) grant(index uint64, k *lock, to contender) {
 
 func (l *Ledger) release(index uint64, name string, k *lock) {
 	l.claims--
-	if len(k.waiters) == 0 {
+	if first := k.waiters.first; first == nil {
 		delete(l.locks, name)
-		return
+	} else {
+		l.grant(index, k, first.contender)
+		k.waiters.remove(first.Owner)
 	}
-	l.grant(index, k, k.waiters[0])
-	k.waiters = k.waiters[1:]
 }

@@ -55,7 +55,7 @@ func pick[T any](x *trial, choices ...T) T { return choices[x.random.IntN(len(ch
 func (x *trial) step() {
 	switch roll := x.random.IntN(100); {
 	case len(x.model.sessions) == 0:
-		x.model.open(x.replicate(record.New(ledger.Op{Kind: ledger.OpenOwnSession}.Fields())))
+		x.model.open(x.replicate(record.New(ledger.Op{Kind: ledger.OpenSession}.Fields())))
 	case roll < 65:
 		x.propose(x.draw())
 	case roll < 85:

@@ -13,6 +13,7 @@ type session struct {
 	used    uint64   // the index of its last record
 	results []Result // in order, from the first that is not settled
 	touched time.Duration
+	own     bool // a daemon's, which no client may name
 }
 
 // Daemons may open this many sessions past the cap, so that a flood of sessions cannot shut out
@@ -26,7 +27,7 @@ func (l *Ledger) openSession(index uint64, own bool) Outcome {
 	if l.SessionsFull() && (!own || len(l.sessions) >= l.limits.Sessions+ownSessionRoom) {
 		return TableFull
 	}
-	l.sessions[index] = &session{next: 1, used: index, touched: l.now}
+	l.sessions[index] = &session{next: 1, used: index, touched: l.now, own: own}
 	return Done
 }
 
@@ -63,6 +64,9 @@ func (l *Ledger) NextSeq(id uint64) (next uint64, live bool) {
 	}
 	return 0, false
 }
+
+// IsOwn reports whether a session is some daemon's own.
+func (l *Ledger) IsOwn(id uint64) bool { return l.sessions[id] != nil && l.sessions[id].own }
 
 // Result gives the answer to the request that began at seq, unless that has been settled.
 func (l *Ledger) Result(id, seq uint64) (Result, bool) {

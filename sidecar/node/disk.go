@@ -45,16 +45,24 @@ func (n *Node) NextWrite() *disk.Write {
 	if !s.active {
 		return nil
 	}
-	if len(w.Records) > 0 || w.Seal {
-		s.commit, s.unsealed = w.Commit, !w.Seal
-	}
+	n.raft.Writing()
 	return w
+}
+
+// NoSpace says that the write from NextWrite met disk.ErrNoSpace. It takes the records out of it, and
+// the owner then makes it again. So votes and compactions still get through on a full disk.
+func (n *Node) NoSpace() {
+	n.raft.TakeBack(&n.writes.write)
+	n.SetFreeBytes(0)
 }
 
 // Written says that the write from NextWrite is durable, and gives the store's state after it.
 func (n *Node) Written(state disk.State) {
 	s := &n.writes
 	s.active, s.ended, s.cluster = false, n.clock.Now, s.handedCluster
+	if w := &s.write; len(w.Records) > 0 || w.Seal {
+		s.commit, s.unsealed = w.Commit, !w.Seal
+	}
 	for _, written := range s.write.Records {
 		s.free -= min(s.free, uint64(len(written)))
 	}

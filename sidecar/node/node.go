@@ -122,7 +122,7 @@ func (n *Node) apply() (moved bool) {
 		if next.Kind() == record.Commands {
 			n.out.Counters.Commands += next.Count()
 		} else if change.Lock != "" {
-			n.locks.Changed(change.Lock)
+			n.locks.Changed(change.Lock, change.Owner)
 		}
 	}
 	if moved {

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"time"
 
 	"raftsidecar/consensus/record"
@@ -56,9 +57,12 @@ func (j *joining) checkApp(_ uint64, err *ipc.Error) {
 		j.start()
 	case app != "":
 		j.fail(ipc.Errorf(ipc.WrongApp, "this cluster holds the state of %q, not %q: one cluster carries one state machine", app, j.replica))
-	case n.checkCluster(j.client) != nil:
-		j.fail(n.checkCluster(j.client))
 	default:
+		// The name is for good, so a replica that could not start must not leave it.
+		if err := cmp.Or(n.checkCluster(j.client), n.feed.Check(true, j.after, j.span)); err != nil {
+			j.fail(err)
+			return
+		}
 		n.forwarder.Submit(ledger.Op{Kind: ledger.NameApp, Name: j.replica}, j.deadline-n.clock.Now, func(_ ledger.Result, err *ipc.Error) {
 			j.checkApp(0, err)
 		})

@@ -39,7 +39,7 @@ func (f *Forwarder) Skipped() {
 // requests came, then those left in a session that has ended were certainly not applied.
 func (f *Forwarder) resolve(q *queue, sawAll bool) {
 	next, live := f.Ledger.NextSeq(q.session)
-	if !live {
+	if !live || q != &f.own && f.Ledger.IsOwn(q.session) {
 		if q.session != 0 && q.session <= f.Raft.Applied() {
 			f.endSession(q, sawAll)
 		}
@@ -47,7 +47,7 @@ func (f *Forwarder) resolve(q *queue, sawAll bool) {
 	}
 	for len(q.requests) > 0 && q.requests[0].seq != 0 && q.requests[0].seq < next {
 		first := q.popFirst()
-		q.progressed = f.Clock.Now
+		q.progressed, q.retries = f.Clock.Now, 0
 		if result, kept := f.Ledger.Result(q.session, first.seq); kept && result.Numbers == first.record.Count() {
 			f.finish(first, result, nil)
 		} else {
@@ -90,7 +90,12 @@ func (f *Forwarder) Tick() {
 		}
 	}
 	f.queues = slices.DeleteFunc(f.queues, func(q *queue) bool {
-		if q.cursor > 0 && now-q.progressed > 2*f.ElectionTimeout {
+		if batch, index := f.Raft.ReadIndex(); q.doubt != 0 && batch >= q.doubt && index < q.session {
+			f.failAll(q, func(*request) *ipc.Error { return sessionExpired(q.session, false) })
+		}
+		// The wait grows with the size and with each try, so that a slow link does not fill with copies.
+		if patience := 2 * f.ElectionTimeout * time.Duration(1+q.cursorBytes>>20); q.cursor > 0 && now-q.progressed > patience<<q.retries {
+			q.retries = min(q.retries+1, 3)
 			f.rewind(q, 0)
 		}
 		done := q != &f.own && len(q.requests) == 0

@@ -78,14 +78,18 @@ func (f *Forwarder) Propose(asker effects.Asker, fields *record.Fields, timeout 
 
 // Submit logs one of the ledger's operations exactly once, and calls then with what came of it.
 func (f *Forwarder) Submit(op ledger.Op, timeout time.Duration, then func(ledger.Result, *ipc.Error)) {
-	// Renewals must get through when commands do not.
+	f.submit(op, timeout, nil, then)
+}
+
+func (f *Forwarder) submit(op ledger.Op, timeout time.Duration, unwanted *bool, then func(ledger.Result, *ipc.Error)) {
+	// A renewal gets a place in the queue when commands no longer do.
 	if f.bytes >= 2*f.QueueBytes {
 		then(ledger.Result{}, ipc.Errorf(ipc.Busy, "too many requests are waiting on this node; try again shortly"))
 		return
 	}
 	fields := op.Fields()
 	next := f.newRequest(&fields, timeout)
-	next.then = then
+	next.then, next.unwanted = then, unwanted
 	f.own.requests = append(f.own.requests, next)
 }
 
@@ -137,6 +141,7 @@ func (f *Forwarder) Flush() {
 	f.term = f.Raft.Term()
 	for _, q := range f.queues {
 		if newLeader {
+			q.retries = 0
 			f.rewind(q, 0)
 		}
 		if q.cursor < len(q.requests) && f.Clock.Now >= q.notBefore {
@@ -156,6 +161,10 @@ func (f *Forwarder) sendQueue(q *queue) {
 	for q.cursor < len(q.requests) && q.cursorBytes < f.WindowBytes {
 		next := &q.requests[q.cursor]
 		seq := next.seq
+		if seq == 0 && next.unwanted != nil && *next.unwanted {
+			f.sweep(q, func(r *request) (bool, *ipc.Error) { return r.seq == 0 && r.unwanted != nil && *r.unwanted, nil })
+			continue
+		}
 		if q == &f.own {
 			// A request is numbered only as it leaves, so one that never does leaves no gap.
 			if seq == 0 {
@@ -214,8 +223,8 @@ func (f *Forwarder) Refused(refusal wire.Refusal) {
 		f.failAll(q, func(*request) *ipc.Error {
 			return ipc.Errorf(ipc.BadSeq, "a number before %d is missing from this session; resend every request above settled, in order", refusal.Seq)
 		})
-	case refusal.Verdict == ledger.NoSession && q.session > f.Raft.LeaderCommit():
-		f.failAll(q, func(*request) *ipc.Error { return sessionExpired(q.session, false) })
+	case refusal.Verdict == ledger.NoSession && q.doubt == 0:
+		q.doubt = f.Raft.Read() // a deposed leader may not have heard of the session
 	}
 }
 

@@ -1,7 +1,7 @@
 package proposal
 
 import (
-	"maps"
+	"cmp"
 	"math"
 	"slices"
 	"time"
@@ -14,15 +14,20 @@ import (
 // Locks answers this node's lock requests. The queue itself is in the ledger.
 type Locks struct {
 	forwarder *Forwarder
-	waits     map[string][]*lockWait
+	waits     map[claim][]*lockWait
+	byClient  map[uint64]int
 	count     int
+	serial    uint64
 	earliest  time.Duration
 }
 
+type claim struct{ name, owner string }
+
 // lockWait is a request that waits for a lock.
 type lockWait struct {
+	claim
 	asker    effects.Asker
-	owner    string
+	serial   uint64
 	deadline time.Duration
 	queued   bool // the ledger has taken it
 	over     bool
@@ -30,31 +35,34 @@ type lockWait struct {
 
 // NewLocks makes a Locks.
 func NewLocks(forwarder *Forwarder) *Locks {
-	return &Locks{forwarder: forwarder, waits: map[string][]*lockWait{}, earliest: math.MaxInt64}
+	return &Locks{forwarder: forwarder, waits: map[claim][]*lockWait{}, byClient: map[uint64]int{}, earliest: math.MaxInt64}
 }
 
 // Lock takes a lock request.
 func (l *Locks) Lock(asker effects.Asker, request *ipc.Request) {
-	f, name := l.forwarder, request.Name
-	wait := &lockWait{asker: asker, owner: request.Owner, deadline: f.Clock.Now + request.Timeout}
+	const maxRepeats = 64
+	f := l.forwarder
+	l.serial++
+	wait := &lockWait{claim: claim{request.Name, request.Owner}, asker: asker, serial: l.serial, deadline: f.Clock.Now + request.Timeout}
 	if request.Wait {
-		if l.count >= ipc.MaxLocks {
-			f.Out.Fail(asker, TableFull())
+		if l.count >= ipc.MaxLocks || len(l.waits[wait.claim]) >= maxRepeats {
+			f.Out.Fail(asker, ipc.Errorf(ipc.Busy, "too many requests are waiting on this node, for locks in all or as this one owner"))
 			return
 		}
-		l.waits[name], l.count = append(l.waits[name], wait), l.count+1
+		l.waits[wait.claim], l.count = append(l.waits[wait.claim], wait), l.count+1
+		l.byClient[asker.Client]++
 	}
-	op := ledger.Op{Kind: ledger.Lock, Name: name, Owner: wait.owner, TTLMs: request.TTL.Milliseconds(), Wait: request.Wait}
-	f.Submit(op, request.Timeout, func(result ledger.Result, err *ipc.Error) {
+	op := ledger.Op{Kind: ledger.Lock, Name: wait.name, Owner: wait.owner, TTLMs: request.TTL.Milliseconds(), Wait: request.Wait}
+	f.submit(op, request.Timeout, &wait.over, func(result ledger.Result, err *ipc.Error) {
 		switch {
 		case wait.over:
 		case err != nil:
-			l.fail(name, wait, err, op.Wait && err.Code == ipc.Timeout)
+			l.fail(wait, err, op.Wait && err.Code == ipc.Timeout)
 		case result.Outcome == ledger.LockQueued:
 			wait.queued, l.earliest = true, min(l.earliest, wait.deadline)
-			l.Changed(name)
+			l.check(wait)
 		default:
-			l.grant(name, wait, result.Value)
+			l.grant(wait, result.Value)
 		}
 	})
 }
@@ -77,24 +85,28 @@ func (l *Locks) Update(asker effects.Asker, request *ipc.Request) {
 	})
 }
 
-// Changed says that the ledger may have given the named lock to a waiter.
-func (l *Locks) Changed(name string) {
-	for _, wait := range slices.Clone(l.waits[name]) {
-		if !wait.queued {
-			continue
-		}
-		if token, queued := l.forwarder.Ledger.Standing(name, wait.owner); token != 0 {
-			l.grant(name, wait, token)
-		} else if !queued {
-			l.fail(name, wait, ipc.Errorf(ipc.LockLost, "this owner is no longer in the lock's queue"), false)
-		}
+// Changed says that the ledger may have given a lock to this owner, or taken it out of the queue.
+func (l *Locks) Changed(name, owner string) {
+	for _, wait := range slices.Clone(l.waits[claim{name, owner}]) {
+		l.check(wait)
+	}
+}
+
+func (l *Locks) check(wait *lockWait) {
+	if !wait.queued {
+		return
+	}
+	if token, queued := l.forwarder.Ledger.Standing(wait.name, wait.owner); token != 0 {
+		l.grant(wait, token)
+	} else if !queued {
+		l.fail(wait, ipc.Errorf(ipc.LockLost, "this owner is no longer in the lock's queue"), false)
 	}
 }
 
 // Skipped says that the ledger has jumped to a snapshot.
 func (l *Locks) Skipped() {
-	for _, name := range slices.Sorted(maps.Keys(l.waits)) {
-		l.Changed(name)
+	for _, wait := range l.find(func(*lockWait) bool { return true }) {
+		l.check(wait)
 	}
 }
 
@@ -105,60 +117,71 @@ func (l *Locks) Tick() {
 		return
 	}
 	l.earliest = math.MaxInt64
-	l.each(func(name string, wait *lockWait) {
-		if wait.queued && now >= wait.deadline {
-			l.fail(name, wait, ipc.Errorf(ipc.Timeout, "the lock did not come free in time"), true)
-		} else if wait.queued {
+	for _, wait := range l.find(func(wait *lockWait) bool {
+		if wait.queued && now < wait.deadline {
 			l.earliest = min(l.earliest, wait.deadline)
 		}
-	})
+		return wait.queued && now >= wait.deadline
+	}) {
+		l.fail(wait, ipc.Errorf(ipc.Timeout, "the lock did not come free in time"), true)
+	}
 }
 
 // Disconnected takes a client that has gone out of every queue.
 func (l *Locks) Disconnected(client uint64) {
-	l.each(func(name string, wait *lockWait) {
-		if wait.asker.Client == client {
-			l.fail(name, wait, ipc.Errorf(ipc.Timeout, "the connection closed"), true)
+	if l.byClient[client] > 0 {
+		for _, wait := range l.find(func(wait *lockWait) bool { return wait.asker.Client == client }) {
+			l.fail(wait, ipc.Errorf(ipc.Timeout, "the connection closed"), true)
 		}
-	})
+	}
+	delete(l.byClient, client)
 }
 
 // Stop answers every wait, but leaves its place in the queue for the owner to take up again.
 func (l *Locks) Stop() {
-	l.each(func(name string, wait *lockWait) {
-		l.fail(name, wait, ipc.Errorf(ipc.ShuttingDown, "the daemon is stopping"), false)
-	})
-}
-
-func (l *Locks) each(visit func(string, *lockWait)) {
-	for _, name := range slices.Sorted(maps.Keys(l.waits)) {
-		for _, wait := range slices.Clone(l.waits[name]) {
-			visit(name, wait)
-		}
+	for _, wait := range l.find(func(*lockWait) bool { return true }) {
+		l.fail(wait, ipc.Errorf(ipc.ShuttingDown, "the daemon is stopping"), false)
 	}
 }
 
-func (l *Locks) grant(name string, wait *lockWait, token uint64) {
-	l.drop(name, wait)
+// find gives the chosen waits in the order in which they came.
+func (l *Locks) find(chosen func(*lockWait) bool) (found []*lockWait) {
+	for _, waits := range l.waits {
+		for _, wait := range waits {
+			if chosen(wait) {
+				found = append(found, wait)
+			}
+		}
+	}
+	slices.SortFunc(found, func(a, b *lockWait) int { return cmp.Compare(a.serial, b.serial) })
+	return found
+}
+
+func (l *Locks) grant(wait *lockWait, token uint64) {
+	l.drop(wait)
 	l.forwarder.Out.Reply(wait.asker, ipc.LockReply{Token: token})
 }
 
-func (l *Locks) fail(name string, wait *lockWait, err *ipc.Error, withdraw bool) {
-	l.drop(name, wait)
+func (l *Locks) fail(wait *lockWait, err *ipc.Error, withdraw bool) {
+	l.drop(wait)
 	l.forwarder.Out.Fail(wait.asker, err)
 	// The owner may have asked again on a new connection, and then keeps its place. If the
 	// withdrawal fails, the lock only stands idle for one time to live.
-	if withdraw && !slices.ContainsFunc(l.waits[name], func(other *lockWait) bool { return other.owner == wait.owner }) {
-		l.forwarder.Submit(ledger.Op{Kind: ledger.Withdraw, Name: name, Owner: wait.owner}, time.Minute, func(ledger.Result, *ipc.Error) {})
+	if withdraw && len(l.waits[wait.claim]) == 0 {
+		l.forwarder.Submit(ledger.Op{Kind: ledger.Withdraw, Name: wait.name, Owner: wait.owner}, ipc.MaxTimeout, func(ledger.Result, *ipc.Error) {})
 	}
 }
 
-func (l *Locks) drop(name string, wait *lockWait) {
+func (l *Locks) drop(wait *lockWait) {
 	wait.over = true
-	if place := slices.Index(l.waits[name], wait); place >= 0 {
-		l.waits[name], l.count = slices.Delete(l.waits[name], place, place+1), l.count-1
-		if len(l.waits[name]) == 0 {
-			delete(l.waits, name)
-		}
+	waits := l.waits[wait.claim]
+	place := slices.Index(waits, wait)
+	if place < 0 {
+		return
+	}
+	l.waits[wait.claim], l.count = slices.Delete(waits, place, place+1), l.count-1
+	l.byClient[wait.asker.Client]--
+	if len(waits) == 1 {
+		delete(l.waits, wait.claim)
 	}
 }

@@ -15,6 +15,7 @@ type request struct {
 	seq      uint64 // zero until the daemon numbers it, when it first leaves
 	asker    effects.Asker
 	then     func(ledger.Result, *ipc.Error) // takes the answer in place of the asker
+	unwanted *bool                           // if set before it first leaves, it never does
 	began    time.Duration
 	deadline time.Duration
 	// sent is set once any copy may have reached a leader. From then on, only the log can say that
@@ -40,6 +41,9 @@ type queue struct {
 	cursorBytes int
 	notBefore   time.Duration
 	progressed  time.Duration
+	retries     int // since then
+
+	doubt uint64 // the read that will show whether the session was ever opened
 }
 
 func (q *queue) popFirst() request {

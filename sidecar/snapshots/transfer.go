@@ -20,6 +20,7 @@ type fetch struct {
 	meta    []byte
 	waiting bool // for the disk, before it asks for more
 	askedAt time.Duration
+	retries int
 }
 
 // loan is a snapshot that a peer is fetching. It holds the file, and the log after it.
@@ -68,11 +69,12 @@ func (m *Manager) ask(d *draft) {
 }
 
 func (m *Manager) retryFetch(d *draft) {
-	switch {
-	case d.complete || d.fetched.waiting || m.Clock.Now-d.fetched.askedAt < 2*m.ElectionTimeout:
-	case d.snapshot.Size == 0:
+	switch f := &d.fetched; {
+	case d.complete || f.waiting:
+	case d.snapshot.Size == 0 && !f.needed && m.Clock.Now-d.progressed > m.Patience:
 		m.discard() // that peer may be down
-	default:
+	case m.Clock.Now-f.askedAt >= 2*m.ElectionTimeout<<f.retries:
+		f.retries = min(f.retries+1, 3) // the link may only be slow, and copies would make it slower
 		m.ask(d)
 	}
 }
