@@ -12,8 +12,9 @@ type segment struct {
 	size   int64
 }
 
-// extent is a run of frames in one segment. A segment has several if the log was cut or the node
-// restarted while it was being filled. Each has its own salt, so no frame is taken for another's.
+// extent is a run of frames in one segment. A segment has several if the log was cut, records expired
+// or the node restarted while it was being filled. Each has its own salt, so no frame is taken for
+// another's.
 //
 // A copy of an extent stays valid while the original grows: full is only appended to.
 type extent struct {
@@ -23,6 +24,7 @@ type extent struct {
 	start, end int64
 	last       uint64 // the log's last index at end; after a cut, the last piece may hold more
 	closed     bool   // no frame follows end
+	oldest     int64  // the leader's time of the first record, if there is one
 
 	full []block
 	tail block // the block that is being filled; zero if the extent has no record
@@ -39,8 +41,8 @@ type block struct {
 
 func (e *extent) bytes() uint64 { return uint64(e.end - e.start) }
 
-// slot gives the offset of the first or second slot. They are the file's last sectors, and frames end before them.
-func (e *extent) slot(which int64) int64 { return e.size - (slotCount-which)*e.sector }
+// limit gives the offset at which frames must end: that of the second slot.
+func (e *extent) limit() int64 { return e.size - e.sector }
 
 func (e *extent) blockCount() int {
 	if e.tail.last == 0 {
@@ -66,6 +68,9 @@ func (e *extent) add(start, end int64, records []record.Record, blockSize int64)
 	e.end = end
 	if len(records) == 0 {
 		return
+	}
+	if e.tail.last == 0 && len(e.full) == 0 {
+		e.oldest = records[0].Time()
 	}
 	if e.tail.last == 0 || end-e.tail.start > blockSize {
 		if e.tail.last != 0 {

@@ -259,11 +259,11 @@ func TestCommandThatImitatesFramesIsOnlyACommand(t *testing.T) {
 	for range 4 {
 		twin.append(400)
 	}
-	frames := twin.device.ReadFile(twin.files("segment")[0])[:8*memfs.SectorSize]
+	frames := twin.device.ReadFile(twin.files("segment")[0])[memfs.SectorSize:][:8*memfs.SectorSize]
 	n := newNode(t, 64<<10)
 	body := slices.Concat(make([]byte, memfs.SectorSize-headerSize-record.HeaderSize), frames)
 	n.write(disk.Write{Records: []record.Record{place(0, 1, record.Fields{Body: body})}})
-	n.zero(n.files("segment")[0], 0, memfs.SectorSize)
+	n.zero(n.files("segment")[0], memfs.SectorSize, 2*memfs.SectorSize)
 	check(t, n.open())
 	n.expectLog(nil)
 }

@@ -6,10 +6,6 @@ import "raftsidecar/consensus/record"
 // rewritten. It is made of pieces, each a header and whole records, so that a read can check a part
 // of a large frame.
 //
-// A sector for each lone command would waste most of the disk. So until the next frame fills one, it
-// is written to two slots in turn, longer each time, and a torn slot leaves the other. A seal is
-// such a write with nothing new.
-//
 //	 0 checksum of bytes 4 to 48, seeded with the piece's offset u32
 //	 4 checksum of the records u32     8 the extent's salt u64
 //	16 the frame's offset, or in a slot the offset that it is to have u64
@@ -19,7 +15,6 @@ import "raftsidecar/consensus/record"
 const (
 	headerSize = 48
 	saltOffset = 8
-	slotCount  = 2
 )
 
 type header struct {
@@ -121,15 +116,6 @@ func (w *frameWriter) write(e *extent, records []record.Record, commit uint64) e
 		}
 		e.add(e.end, h.next(e.end, e.sector), piece, w.blockSize)
 	}
-	return w.finish()
-}
-
-// writeSlot makes the loose records that follow e durable.
-func (w *frameWriter) writeSlot(e *extent, loose []byte, commit uint64) error {
-	w.offset, w.turn = e.slot(w.turn), (w.turn+1)%slotCount
-	h := header{checksum(0, loose), e.salt, e.end, e.last + 1, commit, int64(len(loose)), true}
-	h.encode(&w.header, w.offset)
-	w.buffer = append(append(w.buffer[:0], w.header[:]...), loose...)
 	return w.finish()
 }
 

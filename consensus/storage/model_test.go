@@ -166,7 +166,9 @@ func (r *run) step() (err error) {
 		last, w.Commit = w.Install.Index, 0
 	case 4, 5:
 		w.Adopt, err = r.newSnapshot(r.boundary(m, m.snapshot.Index))
-		w.Compact = everything()
+		if w.Compact = everything(); r.random.IntN(2) == 0 {
+			w.Compact = olderThan(int64(r.boundary(m, m.snapshot.Index)) + 1)
+		}
 	case 6, 7, 8:
 		return r.Prepare()
 	case 9:

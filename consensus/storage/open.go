@@ -16,7 +16,7 @@ func Open(files FS, meta Meta, options Options) (*Store, error) {
 	}
 	options.SegmentSize = max(options.SegmentSize, pageSize)
 	s := &Store{
-		fs: files, meta: meta, options: options, sealed: true,
+		fs: files, meta: meta, options: options,
 		drafts: map[uint64]*snapshotDraft{}, pins: map[uint64]int{}, finished: map[uint64]snapshotContent{},
 	}
 	s.writer.sector, s.writer.blockSize = files.SectorSize(), min(largestBlock, options.SegmentSize/2)
@@ -85,7 +85,7 @@ func (s *Store) open() (err error) {
 func (s *Store) reopenLog() (err error) {
 	next := s.catalog.clone()
 	var file segment
-	var start int64
+	start := s.writer.sector
 	for i := range next.extents {
 		e := &next.extents[i]
 		if i == 0 || next.extents[i-1].closed || e.end > e.start { // all but a spare that was not reached
@@ -104,6 +104,9 @@ func (s *Store) reopenLog() (err error) {
 	}
 	if err != nil {
 		s.writer.file = nil
+		return err
+	}
+	if err := s.mendSlots(file); err != nil {
 		return err
 	}
 	next.begin(s.newExtent(file, start))

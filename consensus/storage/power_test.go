@@ -60,6 +60,9 @@ var operations = map[string]func(r *run) error{
 	"install": func(r *run) error {
 		return r.withSnapshot(10, func(s *disk.Snapshot) disk.Write { return disk.Write{Install: s, Records: batch(10, 2, 1)} })
 	},
+	"expire all": func(r *run) error {
+		return r.withSnapshot(14, func(s *disk.Snapshot) disk.Write { return disk.Write{Adopt: s, Compact: olderThan(15)} })
+	},
 	"adopt and compact": func(r *run) error {
 		return r.withSnapshot(13, func(s *disk.Snapshot) disk.Write { return disk.Write{Adopt: s, Compact: everything()} })
 	},

@@ -43,9 +43,7 @@ func (s *Store) setStaging(staging bool) {
 // stageBackup writes under salts that the saved catalog does not know, so a crash leaves no trace.
 func (s *Store) stageBackup(chunks *chunkReader, info BackupInfo) error {
 	s.setStaging(true)
-	if next := s.currentSpare(); next != nil {
-		next.extent = s.newExtent(next.extent.segment, 0)
-	}
+	s.dropSpare() // the saved catalog lists it, so it must stay as it is
 	next := s.catalog.clone()
 	s.resume(&next)
 	if err := s.save(&next); err != nil {

@@ -114,7 +114,7 @@ func (s *scan) listedFrames(e *extent) error {
 func (s *scan) laterFrames(e *extent) error {
 	for grown := *e; ; {
 		h, err := s.reader.piece(grown.end, grown.last+1)
-		if errors.Is(err, errBadPiece) || err == nil && (h.frame != e.end || grown.end >= e.slot(0)) {
+		if errors.Is(err, errBadPiece) || err == nil && (h.frame != e.end || grown.end >= e.limit()) {
 			break
 		} else if err != nil {
 			return err
@@ -157,7 +157,7 @@ func (s *scan) remainder(e *extent) error {
 		switch {
 		case h.frame < e.end: // a slot from before the last frame
 		case e.begun(h, true):
-			if offset < e.slot(0) {
+			if e.end <= offset && offset < e.limit() {
 				tornEnd = max(tornEnd, h.next(offset, e.sector))
 			}
 		case h.frame == e.start && s.stopped != nil:
@@ -167,7 +167,7 @@ func (s *scan) remainder(e *extent) error {
 		}
 		return nil
 	})
-	if tornEnd = min(tornEnd, e.slot(0)); tornEnd > e.end {
+	if tornEnd = min(tornEnd, e.limit()); tornEnd > e.end {
 		s.torn = append(s.torn, tornWrite{e.segment, e.end, tornEnd})
 	}
 	s.stopped = stopped
@@ -176,28 +176,28 @@ func (s *scan) remainder(e *extent) error {
 
 // slots takes the loose records from the longer slot. One torn write spoils only one of them.
 func (s *scan) slots(e *extent) error {
-	spoilt := 0
-	for which := range int64(slotCount) {
-		offset := e.slot(which)
-		data, err := s.reader.view(offset, e.sector)
-		if err != nil {
-			return err
-		}
-		if h, intact := decodeHeader(data, offset); !e.begun(h, intact) {
+	spoilt, err := s.reader.spoiltSlots()
+	if err != nil {
+		return err
+	}
+	if len(spoilt) == slotCount {
+		return damage(s.fs, segmentName(e.number),
+			"its first and last sectors both fail their checksums, so records from index %d on may be lost", e.last+1)
+	}
+	for _, offset := range e.slots(e.sector) {
+		if slices.Contains(spoilt, offset) {
+			s.torn = append(s.torn, tornWrite{e.segment, offset, offset + e.sector})
 			continue
 		}
 		h, err := s.reader.piece(offset, e.last+1)
-		if errors.Is(err, errBadPiece) {
-			s.torn = append(s.torn, tornWrite{e.segment, offset, offset + e.sector})
-			if h.salt == e.salt {
-				spoilt++
-			}
-			if spoilt == slotCount {
-				return s.reader.damageAt(e.slot(0), e.last+1)
-			}
-			continue
-		} else if err != nil {
+		if err != nil && !errors.Is(err, errBadPiece) {
 			return err
+		}
+		if !e.begun(h, true) {
+			continue
+		}
+		if err != nil {
+			return s.reader.damageAt(offset, e.last+1)
 		}
 		s.catalog.Commit = max(s.catalog.Commit, h.commit)
 		if h.size > int64(len(s.catalog.loose)) {
@@ -207,8 +207,17 @@ func (s *scan) slots(e *extent) error {
 	return nil
 }
 
-// search visits every intact header with the extent's salt that lies beyond its end.
+// search visits every intact header with the extent's salt in the first slot or beyond its end.
 func (s *scan) search(e *extent, visit func(offset int64, h header) error) error {
+	first, err := s.reader.view(0, headerSize)
+	if err != nil {
+		return err
+	}
+	if h, intact := decodeHeader(first, 0); intact && h.salt == e.salt {
+		if err := visit(0, h); err != nil {
+			return err
+		}
+	}
 	salt := le.AppendUint64(nil, e.salt)
 	for base := e.end; base+headerSize <= e.size; {
 		data, err := s.reader.view(base, min(scanAhead, e.size-base))

@@ -104,6 +104,12 @@ func (s *Store) obtainSegment(room int64, zeroFill bool) (segment, File, error) 
 		s.recycled = s.recycled[:count-1]
 		s.mutex.Unlock()
 		file, err := s.fs.Open(segmentName(reused.number), Writable|Direct)
+		if err != nil {
+			return reused, nil, err
+		}
+		if err = s.syncBlankSlots(file, reused); err != nil {
+			release(file)
+		}
 		return reused, file, err
 	}
 	s.lastNumber++
@@ -121,7 +127,7 @@ func (s *Store) obtainSegment(room int64, zeroFill bool) (segment, File, error) 
 	if err != nil {
 		return fresh, nil, asNoSpace(err)
 	}
-	if err = s.fill(file, fresh.size, zeroFill); err != nil {
+	if err = s.fill(file, fresh, zeroFill); err != nil {
 		release(file)
 		if removeErr := s.fs.Remove(name); removeErr != nil {
 			return fresh, nil, removeErr
@@ -134,7 +140,8 @@ func (s *Store) obtainSegment(room int64, zeroFill bool) (segment, File, error) 
 func (s *Store) fileSize(room int64) int64 { return roundUp(room+slotCount*s.writer.sector, pageSize) }
 
 // fill makes a new file durable. Writing zeros spares each later sync a change to the file's metadata.
-func (s *Store) fill(file File, size int64, zeroFill bool) error {
+func (s *Store) fill(file File, fresh segment, zeroFill bool) error {
+	size := fresh.size
 	if err := file.Allocate(size); err != nil {
 		return err
 	}
@@ -151,10 +158,19 @@ func (s *Store) fill(file File, size int64, zeroFill bool) error {
 			}
 		}
 	}
-	if err := file.Sync(); err != nil {
+	if err := s.syncBlankSlots(file, fresh); err != nil {
 		return err
 	}
 	return s.fs.SyncDir()
+}
+
+// syncBlankSlots writes both slots at once, which is safe only while the catalog does not list the file.
+func (s *Store) syncBlankSlots(file File, unlisted segment) error {
+	slots := unlisted.slots(s.writer.sector)
+	if err := blankSlots(file, s.writer.sector, slots[:]...); err != nil {
+		return err
+	}
+	return file.Sync()
 }
 
 // makeSpare may run in Write and Prepare at once, since Write must not wait for a file to be filled.
@@ -163,7 +179,7 @@ func (s *Store) makeSpare(room int64, zeroFill bool) error {
 	if err != nil {
 		return err
 	}
-	next := &spare{s.newExtent(obtained, 0), file}
+	next := &spare{s.newExtent(obtained, s.writer.sector), file}
 	s.saving.Lock()
 	defer s.saving.Unlock()
 	s.mutex.Lock()
@@ -191,9 +207,20 @@ func (s *Store) currentSpare() *spare {
 	return s.spare
 }
 
+// dropSpare leaves the spare's file for the next start to delete.
+func (s *Store) dropSpare() {
+	s.mutex.Lock()
+	unused := s.spare
+	s.spare = nil
+	s.mutex.Unlock()
+	if unused != nil {
+		release(unused.file)
+	}
+}
+
 func (s *Store) fits(room int64) bool {
 	active := s.catalog.active()
-	return active.end+room <= active.slot(0)
+	return active.end+room <= active.limit()
 }
 
 // reserve makes sure that the active segment or the spare has room. A frame never spans two files.
@@ -211,19 +238,22 @@ func (s *Store) reserve(room int64) error {
 		}
 	}
 	next := s.currentSpare()
-	if room <= next.extent.slot(0) {
+	if next.extent.start+room <= next.extent.limit() {
 		return nil
 	}
 	size := s.fileSize(room)
 	if err := next.file.Allocate(size); err != nil {
 		return asNoSpace(err)
 	}
+	if err := blankSlots(next.file, s.writer.sector, size-s.writer.sector); err != nil {
+		return err
+	}
 	if err := next.file.Sync(); err != nil {
 		return err
 	}
 	next.extent.size = size // once there is a spare, only the caller of Write looks inside it
 	same := s.catalog.clone()
-	return s.save(&same) // the slots have moved
+	return s.save(&same) // the second slot has moved
 }
 
 func (s *Store) roll() {

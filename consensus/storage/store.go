@@ -29,12 +29,12 @@ type Options struct {
 
 // Store is an open data directory.
 type Store struct {
-	fs      FS
-	meta    Meta
-	options Options
-	writer  frameWriter     // belongs to the caller of Write, as do the next two
-	batch   []record.Record // the records of the frame that is being written
-	sealed  bool            // the last frame is known to have been synced
+	fs         FS
+	meta       Meta
+	options    Options
+	writer     frameWriter     // belongs to the caller of Write, as do the next two
+	batch      []record.Record // the records of the frame that is being written
+	staleSlots int             // how many slots do not yet show the log's end
 
 	// Locks are taken in this order.
 	preparing sync.Mutex // held through Prepare
@@ -78,12 +78,7 @@ func (s *Store) Close() error {
 	if errors.Is(failure, ErrClosed) {
 		return nil
 	}
-	if unused := s.currentSpare(); unused != nil {
-		release(unused.file)
-		s.mutex.Lock()
-		s.spare = nil
-		s.mutex.Unlock()
-	}
+	s.dropSpare()
 	var err error
 	if failure == nil {
 		err = s.closeLog()

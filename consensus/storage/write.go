@@ -72,8 +72,8 @@ func (s *Store) write(w *disk.Write, last uint64) error {
 	} else if len(w.Records) > 0 {
 		err = s.appendLoose(w.Records, commit)
 	}
-	if err == nil && w.Seal && (!s.sealed || commit > s.catalog.Commit) {
-		err = s.appendLoose(nil, commit)
+	if err == nil && w.Seal {
+		err = s.seal(commit)
 	}
 	if err != nil {
 		return err
@@ -127,7 +127,7 @@ func (s *Store) beforeRecords(w *disk.Write) error {
 	return s.save(&next)
 }
 
-// resume lets a log that was cut go on in the active file, beyond all that is written there. So
+// resume lets the log go on in a new extent of the active file, beyond all that is written there. So
 // nothing is overwritten, and readers need no warning.
 func (s *Store) resume(next *catalog) {
 	active := s.catalog.active()
@@ -175,7 +175,7 @@ func (s *Store) appendFrame(records []record.Record, commit uint64) error {
 	if err := s.writer.write(&grown, records, commit); err != nil {
 		return err
 	}
-	s.sealed = false
+	s.staleSlots = slotCount
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	c.LogBytes += uint64(grown.end-c.active().end) - uint64(len(c.loose))
@@ -183,7 +183,7 @@ func (s *Store) appendFrame(records []record.Record, commit uint64) error {
 	return nil
 }
 
-// appendLoose writes a slot, which with no records is a seal.
+// appendLoose writes the next slot.
 func (s *Store) appendLoose(records []record.Record, commit uint64) error {
 	c := &s.catalog
 	loose, last := c.loose, c.Last
@@ -194,7 +194,10 @@ func (s *Store) appendLoose(records []record.Record, commit uint64) error {
 	if err := s.writer.writeSlot(c.active(), loose, commit); err != nil {
 		return err
 	}
-	s.sealed = len(records) == 0
+	if len(records) > 0 {
+		s.staleSlots = slotCount
+	}
+	s.staleSlots = max(s.staleSlots-1, 0)
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
 	c.LogBytes += uint64(len(loose) - len(c.loose))
@@ -212,30 +215,10 @@ func (s *Store) afterRecords(w *disk.Write) error {
 		next.Snapshot, next.Commit = *w.Adopt, max(next.Commit, w.Adopt.Index)
 	}
 	if w.Compact != nil {
-		next.compact(w.Compact)
+		s.compact(&next, w.Compact)
 	}
-	if w.Adopt == nil && len(next.extents) == len(s.catalog.extents) {
+	if w.Adopt == nil && len(next.extents) == len(s.catalog.extents) && next.active().salt == s.catalog.active().salt {
 		return nil
 	}
 	return s.save(&next)
-}
-
-func (c *catalog) compact(limits *disk.Compaction) {
-	for ; len(c.extents) > 1; c.extents = c.extents[1:] {
-		e := &c.extents[0]
-		if e.blockCount() == 0 {
-			continue
-		}
-		if e.last > min(limits.Through, c.Snapshot.Index) || c.LogBytes-e.bytes() < limits.KeepBytes ||
-			e.tail.time >= limits.KeepSince ||
-			limits.Wanted != 0 && e.last >= limits.Wanted && c.LogBytes <= limits.WantedBytes {
-			return
-		}
-		high := e.span().High
-		if c.Floor.Index != 0 {
-			high = max(high, c.Floor.HighTime)
-		}
-		c.Floor = disk.Floor{Index: e.last, Term: e.tail.term, HighTime: high}
-		c.LogBytes -= e.bytes()
-	}
 }
