@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import shutil
 from contextlib import aclosing
 from datetime import datetime, timezone
@@ -117,6 +118,20 @@ async def test_waits_for_a_daemon_that_starts_later_and_names_a_missing_one(node
         assert late.value.outcome == "unknown"
         node.resume()
         assert await sidecar.propose(3) > 0
+
+
+async def test_forked_child_cannot_use_or_disturb_its_parents_client(node):
+    async with connect(node.socket) as sidecar:
+        if not (child := os.fork()):
+            try:
+                sidecar.propose(1).send(None)
+            except raftsidecar.Closed as error:
+                os._exit("parent process" not in str(error))
+            finally:
+                os._exit(2)
+        assert os.waitpid(child, 0)[1] == 0
+        await sidecar.propose(2)
+        assert [entry.command async for entry in sidecar.entries(follow=False)] == [2]
 
 
 async def test_socket_of_another_program_is_named(node):

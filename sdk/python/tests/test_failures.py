@@ -22,7 +22,7 @@ def test_100000_concurrent_increments_end_at_100000(cluster, spawn, front):
             victim = cluster.nodes[turn % 3] if turn % 2 else cluster.leader()
             for app in apps:
                 app.send(5000)
-            watcher.wait_for(lambda state: state.count > len(results), timeout=100)
+            watcher.wait_for(lambda state, start=turn * 20_000: state.count > start, timeout=100)
             victim.kill()
             victim.start()
             for app in apps:

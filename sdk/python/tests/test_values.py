@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 
 import msgpack
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support import ROOT
 
@@ -165,6 +165,8 @@ values = st.recursive(
 
 @SEEDED
 @given(values)
+@example(datetime.max.replace(tzinfo=timezone.utc))
+@example(datetime.min.replace(tzinfo=timezone.utc))
 def test_value_survives_a_command_and_a_snapshot(value):
     replayed, restored = ClassMachine(Box()), ClassMachine(Box())
     apply(replayed, replayed.encode_call(Box.put, (value,), {}))

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from datetime import datetime, timedelta, timezone
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple, Protocol
 
-from ._values import MAX_SAFE_INTEGER
+from ._values import EPOCH, MAX_SAFE_INTEGER
 from .errors import BadRequest, TooLarge
 
 MAX_COMMAND_BYTES = 4 << 20
@@ -18,8 +18,6 @@ RETRIED = frozenset({"busy", "no_leader", "timeout", "shutting_down", "bad_seq"}
 RETRY_SECONDS = 0.05
 # The daemon answers at the deadline, and only its answer can say "not applied": wait for it.
 GRACE_SECONDS = 0.5
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
 class Waiter(Protocol):
@@ -110,7 +108,7 @@ def unix_ms(what: str, time: datetime | int | None) -> int | None:
     if isinstance(time, datetime):
         if time.utcoffset() is None:
             raise BadRequest(f"{what} has no time zone; use datetime.now(timezone.utc) or the like")
-        return (time - _EPOCH) // timedelta(milliseconds=1)
+        return (time - EPOCH) // timedelta(milliseconds=1)
     if time is not None and (type(time) is not int or abs(time) > MAX_SAFE_INTEGER):
         raise BadRequest(f"{what} must be a datetime or whole Unix milliseconds, not {time!r:.80}")
     return time

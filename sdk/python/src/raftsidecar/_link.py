@@ -73,6 +73,7 @@ class Link(asyncio.BufferedProtocol):
             subscriber=subscriber,
             wants_results=wants_results,
         )
+        self.core.proposer.on_full = self._flush
         self._on_stop = on_stop
         self._buffer = memoryview(bytearray(256 << 10))
         self._socket: socket.socket | None = None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 from . import _inspection, _records
+from ._calls import MAX_COMMAND_BYTES, too_large
 from ._commands import (
     COMMAND,
     INDEX,
@@ -85,13 +86,16 @@ class ClassMachine(Generic[State]):
         if kwargs or not command.fewest <= len(args) <= command.most:
             args = command.by_position(args, kwargs)
         try:
-            return self.codec.encode([command.name, [*args]])
+            data = self.codec.encode([command.name, [*args]])
         except UnsupportedValue:
             names = list(command.signature.parameters)[1:]
             for position, value in enumerate(args):
                 name = names[min(position, len(names) - 1)]
                 self.codec.encode(value, f"in {command.name}, the argument {name}")
             raise
+        if len(data) > MAX_COMMAND_BYTES:
+            raise too_large(data)
+        return data
 
     def apply(self, entries: Sequence[RawEntry], through: int, session: int) -> dict[int, object]:
         """Returns the results of this session's commands, by their numbers."""

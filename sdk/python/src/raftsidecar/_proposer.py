@@ -20,7 +20,7 @@ from .errors import Error, Outcome, SessionExpired, Timeout, from_code
 
 # A command weighs its bytes plus a fixed amount, so one sum bounds both size and count.
 _COMMAND_WEIGHT = 1 << 10
-_BATCH_WEIGHT = 1 << 20
+_BATCH_WEIGHT = 288 << 10  # 256 commands of 128 bytes
 _WINDOW_WEIGHT = 16 << 20
 _WINDOW_REQUESTS = 2048
 _LOGGED_REFUSALS = frozenset({"fenced", "key_mismatch", "table_full"})
@@ -78,6 +78,8 @@ class Proposer:
         self._clock = clock
         self._wake = wake
         self._wants_results = wants_results
+        # A driver that sends a full request at once lets the cluster work while the next is made.
+        self.on_full: Callable[[], None] = lambda: None
         self.session = 0
         self.session_ttl = 600.0
         self.next_deadline = math.inf
@@ -98,7 +100,7 @@ class Proposer:
     ) -> None:
         """Adds a command to the request that is being gathered."""
         batch = self._gathering
-        if batch is None or batch.options != options or batch.weight >= _BATCH_WEIGHT:
+        if batch is None or (batch.options is not options and batch.options != options):
             batch = self._start(options)
             self._gathering = batch if options.key is None else None
         if event_time is not None:
@@ -106,6 +108,9 @@ class Proposer:
         batch.commands.append(command)
         batch.waiters.append(waiter)
         batch.weight += len(command) + _COMMAND_WEIGHT
+        if batch.weight >= _BATCH_WEIGHT:
+            self._gathering = None
+            self.on_full()
 
     def submit_together(
         self, commands: list[bytes], waiter: Waiter, options: Options, event_times: dict[int, int]

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import datetime
 from typing import Concatenate, Generic, ParamSpec, TypeVar
 
-from ._calls import MAX_COMMAND_BYTES, Options, checked_seconds, too_large, unix_ms
+from ._calls import Options, checked_seconds, unix_ms
 from ._commands import RawEntry
 from ._frames import Message
 from ._link import Link, Settings
@@ -44,8 +44,6 @@ class Caller(Generic[State]):
     ) -> Result:
         """Applies a command once on every replica, and returns or raises what it did here."""
         data = self._machine.encode_call(command, args, kwargs)
-        if len(data) > MAX_COMMAND_BYTES:
-            raise too_large(data)
         link = self._link
         if link.core.failure:
             link.check()

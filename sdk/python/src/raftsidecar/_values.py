@@ -21,6 +21,7 @@ from . import _records
 from .errors import UnknownType, UnsupportedValue
 
 MAX_SAFE_INTEGER = 2**53 - 1
+EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 
 _MAX_EXT_DEPTH = 32
@@ -115,7 +116,8 @@ class Codec:
                 raise ValueError(f"{value.code} is not a free ext code")
             return msgpack.ExtType._make((value.code, value.data))
         if kind is datetime and value.tzinfo is timezone.utc and not value.fold:
-            return msgpack.Timestamp.from_datetime(value)
+            seconds = (value - EPOCH) // timedelta(seconds=1)  # a float would round
+            return msgpack.Timestamp(seconds, value.microsecond * 1000)
         if depth > _MAX_EXT_DEPTH:
             raise ValueError(_TOO_DEEP)
         if kind is int or kind is BigInt:

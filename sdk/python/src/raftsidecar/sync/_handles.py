@@ -11,7 +11,7 @@ from typing import Any, Concatenate, Generic, TypeVar
 
 from .. import _dictionary, _lock, _replica, _storage
 from .._background import Background, Blocker
-from .._calls import MAX_COMMAND_BYTES, Fence, Options, too_large, unix_ms
+from .._calls import Fence, Options, unix_ms
 from .._dictionary import Item, Items
 from .._link import Link
 from .._machine import ClassMachine, State
@@ -95,8 +95,6 @@ class Caller(Generic[State]):
     ) -> Result:
         """Applies a command once on every replica, and returns or raises what it did here."""
         data = self._machine.encode_call(command, args, kwargs)
-        if len(data) > MAX_COMMAND_BYTES:
-            raise too_large(data)
         background, twin = self._current()
         result: Result = submit(background, twin._link, data, self._options, self._event_time)
         return result
