@@ -64,7 +64,7 @@ type Write struct {
 	Compact *Compaction
 }
 
-// Compaction discards whole segments from the start of the log, as far as every limit allows.
+// Compaction discards the start of the log, as far as every limit allows.
 type Compaction struct {
 	Through   uint64 // nothing above this index goes, nor above the snapshot's
 	KeepBytes uint64 // at least this much log stays

@@ -11,6 +11,7 @@ type delayLine struct {
 	net.Conn
 	delay   time.Duration
 	pending chan delayedWrite
+	drained chan struct{}
 }
 
 type delayedWrite struct {
@@ -18,14 +19,14 @@ type delayedWrite struct {
 	data []byte
 }
 
-func delayed(conn net.Conn, delay time.Duration) net.Conn {
-	line := &delayLine{conn, delay, make(chan delayedWrite, 1024)}
+func delayed(conn net.Conn, delay time.Duration) *delayLine {
+	line := &delayLine{conn, delay, make(chan delayedWrite, 1024), make(chan struct{})}
 	go func() {
 		for write := range line.pending {
 			time.Sleep(time.Until(write.due))
 			_, _ = conn.Write(write.data) // the relay of the other direction notices a failure
 		}
-		_ = conn.Close()
+		close(line.drained)
 	}()
 	return line
 }
@@ -35,7 +36,8 @@ func (l *delayLine) Write(data []byte) (int, error) {
 	return len(data), nil
 }
 
-func (l *delayLine) Close() error {
+// drain waits until all that was written has arrived.
+func (l *delayLine) drain() {
 	close(l.pending)
-	return nil
+	<-l.drained
 }

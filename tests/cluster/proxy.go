@@ -123,10 +123,12 @@ func (p *proxy) passStream(outer net.Conn) {
 		return
 	}
 	relay := func(from, to net.Conn) {
+		defer func(to net.Conn) { _, _ = from.Close(), to.Close() }(to)
 		if delay := p.node.cluster.options.Delay; delay > 0 {
-			to = delayed(to, delay)
+			line := delayed(to, delay)
+			defer line.drain()
+			to = line
 		}
-		defer func() { _, _ = from.Close(), to.Close() }()
 		buffer := make([]byte, 64<<10)
 		for {
 			// The end of the stream, too, must wait for the cut to heal.
