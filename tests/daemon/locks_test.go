@@ -37,7 +37,7 @@ func (c *contest) count() int {
 }
 
 // takeTurn holds the lock for a while, and writes its token under the fence. A holder that does not
-// release it, or cannot, keeps it to the last moment that the protocol allows.
+// release it, or cannot, keeps it to the last moment that the protocol allows, and writes too late.
 func (c *contest) takeTurn(ctx context.Context, n *cluster.Node, release bool) {
 	const ttl = 700 * time.Millisecond
 	ctx, cancel := context.WithTimeout(ctx, 3*ttl)
@@ -60,7 +60,7 @@ func (c *contest) takeTurn(ctx context.Context, n *cluster.Node, release bool) {
 		held.till = now
 		_ = connection.Unlock(ctx, "job", token)
 	} else {
-		time.Sleep(time.Until(held.till))
+		time.Sleep(time.Until(held.till) + ttl/2)
 		_, _ = connection.Propose(ctx, write)
 	}
 	c.mu.Lock()

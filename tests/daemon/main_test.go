@@ -1,7 +1,7 @@
 // Package daemon tests the product's promises on real daemons. The large cases run scaled down
 // unless -full is given:
 //
-//	go test ./tests/daemon -v -full
+//	go test ./tests/daemon -v -timeout 30m -full
 package daemon
 
 import (
