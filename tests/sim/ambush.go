@@ -13,6 +13,7 @@ const (
 	jointCommitted
 	newAppended
 	newCommitted
+	writing
 	cutting
 	installing
 	adopting
@@ -24,7 +25,7 @@ var (
 	ambushOdds = [momentCount]float64{
 		elected: 0.6, voted: 0.4, acknowledged: 0.01, committed: 0.02,
 		jointAppended: 0.8, jointCommitted: 0.8, newAppended: 0.8, newCommitted: 0.8,
-		cutting: 0.7, installing: 0.6, adopting: 0.1,
+		writing: 0.03, cutting: 0.7, installing: 0.6, adopting: 0.1,
 	}
 	ambushPaths = [momentCount]path{
 		elected:        newPath("fault just after an election"),
@@ -35,6 +36,7 @@ var (
 		jointCommitted: newPath("fault on a leader that committed C(old,new)"),
 		newAppended:    newPath("fault on a leader that appended C(new)"),
 		newCommitted:   newPath("fault on a leader that committed C(new)"),
+		writing:        newPath("fault while several records are written"),
 		cutting:        newPath("fault while a log is cut"),
 		installing:     newPath("fault while a snapshot is installed"),
 		adopting:       newPath("fault while a snapshot is adopted"),
@@ -55,9 +57,17 @@ func (p *process) ambush(at moment) {
 		if p.chance(0.4) {
 			p.loseMessages()
 		}
-		strike := pick(p.world, powerCut, powerCut, powerCut, kill, isolate, split, pause, holdLanes)
-		strike(p.machine, p.withinStorm(p.upTo(pick(p.world, 5*ms, 250*ms, 500*ms))))
+		pick(p.world, p.strikes...)(p.machine, p.withinStorm(p.upTo(pick(p.world, 5*ms, 250*ms, 500*ms))))
 	})
+}
+
+// lureClients makes some clients connect anew while a deposed leader is there to mislead them.
+func (w *world) lureClients() {
+	for _, c := range w.clients {
+		if !c.pinned && w.chance(0.3) {
+			w.after(w.upTo(60*ms), c.reconnect)
+		}
+	}
 }
 
 // loseMessages loses what this machine has on its way to some of its peers, so that only the others

@@ -71,7 +71,7 @@ func (w *world) startClients() {
 		}
 	}
 	newOperator(w.newClient("operator"))
-	if w.seedCount == 1 && !w.machines[0].alone {
+	if w.seedCount == 1 {
 		newFounder(w.newClient("founder"))
 	}
 }
@@ -82,6 +82,7 @@ func (w *world) newClient(kind string) *client {
 		world: w, name: fmt.Sprint(kind, w.connections), home: pick(w, w.machines...), slowness: pick(w, ms/20, ms/20, ms),
 		onReady: func() {}, onEvent: func(*ipc.Message) {}, onForget: func() {},
 	}
+	w.clients = append(w.clients, c)
 	w.after(w.upTo(20*ms), c.connect)
 	return c
 }
@@ -105,10 +106,13 @@ func (c *client) connect() {
 }
 
 func (c *client) connectLater() {
-	if !c.pinned && c.chance(c.restlessness) {
+	pause := c.upTo(40 * ms)
+	if stale := c.deposedLeader(); !c.pinned && stale != nil && c.chance(0.5) {
+		c.home, pause = stale.machine, c.upTo(ms)
+	} else if !c.pinned && c.chance(c.restlessness) {
 		c.home = pick(c.world, c.machines...)
 	}
-	c.after(c.upTo(40*ms), c.connect)
+	c.after(pause, c.connect)
 }
 
 // reconnect closes the connection, with whatever is unread or unanswered, and makes another.
@@ -142,7 +146,7 @@ func (c *client) every(mean time.Duration, do func()) {
 func (c *client) wander() { c.every(pick(c.world, 400*ms, 3*time.Second), c.reconnect) }
 
 func (c *client) someTimeout() time.Duration {
-	return pick(c.world, 30*ms, 150*ms, 400*ms, time.Second)
+	return pick(c.world, 30*ms, 150*ms, 400*ms, time.Second, 3*time.Second)
 }
 
 // ask sends a request. If the connection is lost first, then is never called.

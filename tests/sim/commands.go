@@ -41,6 +41,11 @@ func (h *history) judge(e *entry) {
 	if e.record.Kind() == record.Ledger {
 		h.judgeExpiry(e)
 	}
+	if r := e.record; r.Session() != 0 {
+		if next, live := h.ledger.NextSeq(r.Session()); !live || r.Seq() < next || r.Seq() > max(next, r.Settled()+1) {
+			h.failf("index %d has number %d, with %d settled, but the next of session %d is %d", r.Index(), r.Seq(), r.Settled(), r.Session(), next)
+		}
+	}
 	c := e.call
 	if c == nil {
 		return

@@ -14,7 +14,7 @@ type fault func(m *machine, length time.Duration)
 
 var faults = []fault{
 	powerCut, kill, (*machine).stop, pause, blackout,
-	isolate, isolate, split, cutOneWay, cutLinks, holdLanes, falseAlarm,
+	isolate, isolate, turnTables, split, cutOneWay, cutLinks, holdLanes, falseAlarm,
 	(*machine).stallDisk, longStall, slowDisk, fillDisk,
 	jumpClock, relabel, replaceDisk, replaceDisk,
 }
@@ -60,6 +60,17 @@ func (w *world) leader() (latest *process) {
 	return latest
 }
 
+// deposedLeader gives a node that still leads though another has been elected since, if there is one.
+func (w *world) deposedLeader() *process {
+	latest := w.leader()
+	for _, m := range w.machines {
+		if p := m.process; p != nil && p != latest && p.history == w.current && p.node.Raft().State() == consensus.Leader {
+			return p
+		}
+	}
+	return nil
+}
+
 func (w *world) victim() *machine {
 	if leader := w.leader(); leader != nil && w.chance(0.5) {
 		return leader.machine
@@ -103,6 +114,19 @@ func isolate(m *machine, length time.Duration) {
 	if m.chance(0.4) {
 		m.reportGone() // the others then elect at once, while it still leads
 	}
+}
+
+// turnTables brings back every node that was away, and takes this one away instead. Done to one new
+// leader after another, it leaves logs that branch in several terms (the paper's Figure 8).
+func turnTables(m *machine, length time.Duration) {
+	m.tell("network", "MENDS every link")
+	for _, each := range m.machines {
+		for i := range each.links {
+			each.links[i].cutUntil = 0
+		}
+		each.after(0, each.start)
+	}
+	isolate(m, m.withinStorm(2*electionTimeout+length))
 }
 
 func split(m *machine, length time.Duration) {

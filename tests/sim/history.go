@@ -26,6 +26,11 @@ type history struct {
 
 type place struct{ last, term uint64 }
 
+// behind compares the ends of two logs as a voter does.
+func (p place) behind(other place) bool {
+	return p.term < other.term || p.term == other.term && p.last < other.last
+}
+
 type entry struct {
 	place
 	history *history
@@ -47,9 +52,10 @@ type entry struct {
 
 // term is what is known of one term's election and leader.
 type term struct {
-	votes  map[quorum.ID]quorum.ID // by voter
-	leader *process
-	end    *entry // of the leader's log, when it last led
+	votes      map[quorum.ID]quorum.ID // by voter
+	candidates map[quorum.ID]place     // where each said that its log ends
+	leader     *process
+	end        *entry // of the leader's log, when it last led
 }
 
 // member is one data directory. A wiped one lives on here as a node that never comes back.
@@ -86,7 +92,7 @@ func (h *history) tip() *entry { return h.committed[len(h.committed)-1] }
 
 func (h *history) term(number uint64) *term {
 	if h.terms[number] == nil {
-		h.terms[number] = &term{votes: map[quorum.ID]quorum.ID{}}
+		h.terms[number] = &term{votes: map[quorum.ID]quorum.ID{}, candidates: map[quorum.ID]place{}}
 	}
 	return h.terms[number]
 }
@@ -141,11 +147,6 @@ func (e *entry) at(index uint64) *entry {
 }
 
 func (e *entry) holds(other *entry) bool { return e.at(other.last) == other }
-
-// behind compares two logs as a voter does.
-func (e *entry) behind(other *entry) bool {
-	return e.term < other.term || e.term == other.term && e.last < other.last
-}
 
 // mayCampaign also holds for a voter that may not know its demotion to be committed.
 func (e *entry) mayCampaign(id quorum.ID) bool {

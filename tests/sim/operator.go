@@ -27,6 +27,11 @@ func newOperator(c *client) {
 		}
 		request := ipc.Request{Timeout: c.someTimeout()}
 		switch roll := c.random.IntN(20); {
+		case roll < 2: // what this node may wrongly take to hold already
+			if voters := c.conn.daemon.node.Raft().CommittedConfig().Voters; len(voters) > 0 {
+				c.changeMembers(ipc.OpVoters, voters)
+			}
+			return
 		case roll < 9:
 			c.changeMembers(ipc.OpVoters, c.someMembers(h, pick(c.world, 1, 2, 3, 3, 3, 4, 5)))
 			return

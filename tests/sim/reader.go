@@ -5,6 +5,7 @@ import (
 )
 
 func newReader(c *client) {
+	c.onReady = func() { c.read(func(bool) {}) }
 	c.wander()
 	c.every(c.clientPause, func() {
 		switch h := c.conn.daemon.history; {

@@ -110,10 +110,9 @@ func (p *process) observeElection(number uint64) {
 	} else if !p.end.config.IsVoter(p.id) {
 		p.reach(pathOutsideLeader)
 	}
-	for _, other := range p.machines {
-		if q := other.process; q != nil && q != p && q.history == h && q.node.Raft().State() == consensus.Leader {
-			p.reach(pathTwoLeaders)
-		}
+	if p.deposedLeader() != nil {
+		p.reach(pathTwoLeaders)
+		p.lureClients()
 	}
 	p.ambush(elected)
 }
@@ -166,7 +165,7 @@ func (h *history) checkCannotBeLost(e *entry, config *quorum.Config) {
 	}
 	for _, rival := range h.members {
 		log := rival.durable
-		if !log.holds(e) && log.mayCampaign(rival.id) && majority(log.config, func(id quorum.ID) bool { return !log.behind(h.member(id).durable) }) {
+		if !log.holds(e) && log.mayCampaign(rival.id) && majority(log.config, func(id quorum.ID) bool { return !log.behind(h.member(id).durable.place) }) {
 			h.failf("index %d is committed, but %s lacks it and could still be elected", e.last, h.nameOf(rival.id))
 		}
 	}
@@ -212,8 +211,13 @@ func (p *process) checkSent(to quorum.ID, payload []byte) {
 		p.reach(pathHandover)
 	case m.Kind == consensus.VoteRequest:
 		p.checkVote(m.Term, p.id)
+		p.history.term(m.Term).candidates[p.id] = place{m.Log.Index, m.Log.Term}
 	case m.Kind == consensus.VoteReply && m.Reason == consensus.Granted:
 		p.checkVote(m.Term, to)
+		// A vote waits for the disk, and by then a leader may have added to the voter's log.
+		if t := p.history.term(m.Term); t.leader == nil && m.Term == p.node.Raft().Term() && t.candidates[to].behind(p.end.place) {
+			p.failf("%s votes in term %d for %s, whose log is behind its own", p.name, m.Term, p.nameOf(to))
+		}
 		p.ambush(voted)
 	case m.Kind != consensus.AppendReply && m.Kind != consensus.HeartbeatReply:
 	case !m.Rejected && m.Index > 0 && m.Term == p.member.vote.Term:
@@ -255,6 +259,9 @@ func (p *process) checkWrite(write *disk.Write) {
 	if write.Adopt != nil {
 		h.checkSnapshot(write.Adopt)
 		p.ambush(adopting)
+	}
+	if len(write.Records) > 1 {
+		p.ambush(writing)
 	}
 	own.kept = end
 	for _, next := range write.Records {

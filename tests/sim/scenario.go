@@ -27,6 +27,7 @@ type scenario struct {
 
 	faultPause time.Duration
 	ambushes   [momentCount]float64
+	strikes    []fault // of an ambush
 
 	clientPause  time.Duration
 	restlessness float64 // that a client which connects again does so on another machine
@@ -52,12 +53,14 @@ func (w *world) drawScenario() {
 	if !w.replicas && w.chance(0.7) || w.chance(0.05) {
 		w.settings.Retention = pick(w, 200*ms, time.Second)
 	}
+	w.strikes = pick(w, []fault{powerCut}, []fault{turnTables}, []fault{powerCut, kill, isolate, turnTables, split, cutOneWay, pause, holdLanes})
 	for moment := range w.ambushes {
 		if w.chance(0.35) {
 			w.ambushes[moment] = ambushOdds[moment] * pick(w, 0.3, 1)
 		}
 	}
-	w.tell("scenario", "%+v", w.scenario)
+	w.tell("scenario", "%d machines, %d of them seeds; network delay %v, drop %v, repeats %v, lag %v; disk delay %v; replicas %t; %+v",
+		machines, w.seedCount, w.networkDelay, w.drop, w.repeats, w.lag, w.diskDelay, w.replicas, w.settings)
 }
 
 func (w *world) drawSettings() node.Options {

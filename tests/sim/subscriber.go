@@ -34,7 +34,7 @@ func newSubscriber(c *client, replica bool) *subscriber {
 	c.every(pick(c.world, 500*ms, 2*time.Second), func() {
 		switch c.random.IntN(4) {
 		case 0:
-			c.deafUntil = min(c.now+c.upTo(2*time.Second), c.stormLength)
+			s.fallAsleep()
 		case 1:
 			c.reconnect()
 			s.startOver()
@@ -44,6 +44,8 @@ func newSubscriber(c *client, replica bool) *subscriber {
 	})
 	return s
 }
+
+func (s *subscriber) fallAsleep() { s.deafUntil = s.now + s.withinStorm(s.upTo(2*time.Second)) }
 
 func (s *subscriber) startOver() {
 	s.through, s.state, s.cluster = 0, 0, ""
@@ -202,6 +204,9 @@ func (s *subscriber) takeRestore(m *ipc.Message, h *history) {
 		s.failf("%s, at index %d with %d bytes of a restore, got offset %d of index %d", s.name, s.through, len(s.restore), m.Offset, m.Index)
 	}
 	if s.restore = append(s.restore, m.Data...); !m.Done {
+		if s.chance(s.unreliable / 4) {
+			s.fallAsleep()
+		}
 		return
 	}
 	s.reach(pathRestore)

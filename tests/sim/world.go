@@ -48,6 +48,7 @@ type world struct {
 	current   *history // the cluster that is meant to survive; nil until something is committed
 
 	calls       []*call
+	clients     []*client
 	contenders  []*contender
 	subscribers []*subscriber
 	writers     []*sessionWriter

@@ -79,6 +79,9 @@ func (s *sessionWriter) openSession() {
 		var opened ipc.SessionReply
 		s.decode(r, &opened)
 		s.session, s.cluster, s.nextSeq, s.order = opened.Session, opened.Cluster, 1, &stream{}
+		if !s.healed && s.chance(0.2) {
+			s.reconnect() // perhaps to a node that has not heard of the session
+		}
 		s.advance()
 	})
 }
