@@ -14,7 +14,7 @@ type lane struct{ jobs []disk.Job }
 
 // onDisk calls do after the time that the disk takes, unless the process has died by then.
 func (p *process) onDisk(do func()) {
-	delay := p.upTo(p.diskDelay) + p.upTo(p.diskSlowdown) + max(p.stalledUntil-p.now, 0)
+	delay := p.upTo(p.diskDelay) + p.diskSlowdown/2 + p.upTo(p.diskSlowdown/2) + max(p.stalledUntil-p.now, 0)
 	p.after(delay, func() {
 		if !p.dead {
 			do()
@@ -37,7 +37,7 @@ func (p *process) finishWrite() {
 		p.disk.FailAt(1+p.random.IntN(3), syscall.EIO)
 	}
 	if !p.performWrite() {
-		p.after(20*ms, func() { p.onDisk(p.finishWrite) })
+		p.step(p.writeWithoutRecords)
 		return
 	}
 	if p.store.NeedsPrepare() {
@@ -50,6 +50,16 @@ func (p *process) finishWrite() {
 	} else {
 		report()
 	}
+}
+
+// writeWithoutRecords follows a write for which there was no room.
+func (p *process) writeWithoutRecords() {
+	if len(p.write.Records) == 0 {
+		p.failf("%s found no room for a write with no records", p.name)
+	}
+	p.node.NoSpace()
+	p.member.coming = p.member.kept
+	p.onDisk(p.finishWrite)
 }
 
 func (p *process) performWrite() (done bool) {

@@ -179,7 +179,7 @@ func falseAlarm(m *machine, _ time.Duration) {
 func longStall(m *machine, length time.Duration) { m.stallDisk(m.withinStorm(time.Second + length)) }
 
 func slowDisk(m *machine, length time.Duration) {
-	m.diskSlowdown = pick(m.world, 20*ms, 80*ms)
+	m.diskSlowdown = pick(m.world, 20*ms, 60*ms)
 	m.tell(m.name, "has a SLOW DISK for %v", 2*length)
 	m.after(m.withinStorm(2*length), func() { m.diskSlowdown = 0 })
 }
@@ -189,7 +189,7 @@ func fillDisk(m *machine, length time.Duration) {
 	room := m.random.Int64N(int64(pick(m.world, 1, 4*m.settings.SegmentSize)))
 	m.tell(m.name, "has a FULL DISK, with %d bytes free, for %v", room, 2*length)
 	device.SetCapacity(device.UsedBytes() + 1 + room)
-	m.after(m.withinStorm(2*length), func() { device.SetCapacity(0) })
+	m.after(m.withinStorm(2*length), func() { device.SetCapacity(m.diskBytes) })
 }
 
 func jumpClock(m *machine, _ time.Duration) {
@@ -264,7 +264,7 @@ func (m *machine) mayWipe() bool {
 // mayCountOn reports whether this node takes another for alive, or will once it has won its election.
 func (p *process) mayCountOn(id quorum.ID) bool {
 	r := p.node.Raft()
-	return r.State() == consensus.Candidate ||
+	return r.State() == consensus.Candidate || r.State() == consensus.PreCandidate ||
 		slices.ContainsFunc(r.Followers(), func(f consensus.FollowerStatus) bool { return f.ID == id && f.Alive })
 }
 

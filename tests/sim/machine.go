@@ -40,7 +40,7 @@ func (w *world) startMachines() {
 		name := fmt.Sprintf("n%d", number+1)
 		m := &machine{
 			world: w, number: number, name: name, address: name + ":7380", readOnly: number > 0 && w.chance(0.06),
-			alone: number == 0 && w.seedCount == 1 && w.chance(0.5), disk: memfs.New(), links: make([]link, w.machineCount),
+			alone: number == 0 && w.seedCount == 1 && w.chance(0.5), disk: w.newDisk(), links: make([]link, w.machineCount),
 		}
 		w.machines = append(w.machines, m)
 		if number < w.seedCount {
@@ -57,6 +57,12 @@ func (w *world) startMachines() {
 		}
 	}
 	w.repeat(gossipPause, w.gossip)
+}
+
+func (w *world) newDisk() *memfs.Disk {
+	device := memfs.New()
+	device.SetCapacity(w.diskBytes)
+	return device
 }
 
 func (m *machine) wall() int64 { return epoch + (m.now + m.wallOffset).Milliseconds() }
@@ -165,7 +171,7 @@ func (m *machine) wipe() {
 	m.crash(false, 0)
 	m.tell(m.name, "is WIPED")
 	m.reach(pathWiped)
-	m.disk, m.id, m.member, m.alone = memfs.New(), 0, nil, false
+	m.disk, m.id, m.member, m.alone = m.newDisk(), 0, nil, false
 }
 
 func (w *world) machineOf(id quorum.ID) *machine {

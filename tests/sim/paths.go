@@ -25,6 +25,7 @@ var (
 	pathElection       = newPath("leader elected")
 	pathJointElection  = newPath("leader elected in a joint configuration")
 	pathOutsideLeader  = newPath("leader elected that is no voter in its own log")
+	pathSlowElection   = newPath("leader elected on disks slower than the timeout")
 	pathHandover       = newPath("leadership handed over")
 	pathTwoLeaders     = newPath("a deposed leader still leads an earlier term")
 	pathCommand        = newPath("request committed")

@@ -137,7 +137,10 @@ func (p *process) countPaths() {
 
 // SendClient implements effects.Host.
 func (p *process) SendClient(client uint64, frames []byte) int {
-	p.digest(frames)
+	// The keys of a map in a status reply come in any order, so only the sum of the bytes repeats.
+	for _, b := range frames {
+		p.Digest += uint32(b)
+	}
 	if c := p.clients[client]; c != nil {
 		return c.take(frames)
 	}

@@ -25,6 +25,9 @@ type scenario struct {
 	networkDelay, diskDelay     time.Duration
 	drop, repeats, lag, ioError float64 // of each message, or of each write
 
+	diskBytes  int64 // zero for no limit
+	slowToHeal bool  // every disk is slower than the election timeout when the faults end
+
 	faultPause time.Duration
 	ambushes   [momentCount]float64
 	strikes    []fault // of an ambush
@@ -53,14 +56,17 @@ func (w *world) drawScenario() {
 	if !w.replicas && w.chance(0.7) || w.chance(0.05) {
 		w.settings.Retention = pick(w, 200*ms, time.Second)
 	}
+	if w.slowToHeal = w.chance(0.05); w.replicas && w.settings.Retention == 0 && w.chance(0.15) {
+		w.diskBytes = 48<<10 + 10*int64(w.settings.SegmentSize)
+	}
 	w.strikes = pick(w, []fault{powerCut}, []fault{turnTables}, []fault{powerCut, kill, isolate, turnTables, split, cutOneWay, pause, holdLanes})
 	for moment := range w.ambushes {
 		if w.chance(0.35) {
 			w.ambushes[moment] = ambushOdds[moment] * pick(w, 0.3, 1)
 		}
 	}
-	w.tell("scenario", "%d machines, %d of them seeds; network delay %v, drop %v, repeats %v, lag %v; disk delay %v; replicas %t; %+v",
-		machines, w.seedCount, w.networkDelay, w.drop, w.repeats, w.lag, w.diskDelay, w.replicas, w.settings)
+	w.tell("scenario", "%d machines, %d of them seeds; network delay %v, drop %v, repeats %v, lag %v; disk delay %v, size %d; replicas %t; %+v",
+		machines, w.seedCount, w.networkDelay, w.drop, w.repeats, w.lag, w.diskDelay, w.diskBytes, w.replicas, w.settings)
 }
 
 func (w *world) drawSettings() node.Options {

@@ -13,11 +13,10 @@ import (
 // settleLimit is far more than a healthy cluster needs.
 const settleLimit = 20 * time.Second
 
-// probe writes and then reads through one node, beside a new replica.
+// probe writes and then reads through one node.
 type probe struct {
 	*client
-	done    bool
-	replica *subscriber
+	done bool
 }
 
 // heal ends the faults, and waits for the cluster to settle. Nodes that were removed keep running,
@@ -26,19 +25,57 @@ func (w *world) heal() {
 	w.tell("world", "HEALS")
 	w.healed, w.restlessness = true, 1
 	w.networkDelay, w.diskDelay = min(w.networkDelay, 4*ms), min(w.diskDelay, 5*ms)
-	var probes []*probe
 	for _, m := range w.machines {
 		m.disk.FailAt(0, nil)
+	}
+	if w.slowToHeal && w.current != nil {
+		w.electOnSlowDisks()
+	} else {
+		w.settle()
+	}
+}
+
+// await calls then once nothing is amiss.
+func (w *world) await(amiss func() string, then func()) {
+	deadline := w.now + settleLimit
+	w.repeat(25*ms, func() bool {
+		problem := amiss()
+		if problem == "" {
+			then()
+		} else if w.now > deadline {
+			w.failf("after %v with no faults, %s", settleLimit, problem)
+		}
+		return problem != ""
+	})
+}
+
+// electOnSlowDisks demands an election and a commit though every vote takes longer than the timeout.
+func (w *world) electOnSlowDisks() {
+	for _, m := range w.machines {
+		m.crash(false, 0)
+		m.diskSlowdown = 3 * electionTimeout
+	}
+	before := w.current.tip()
+	w.await(func() string {
+		if w.current.tip() == before {
+			return "nothing is committed on slow disks"
+		}
+		return ""
+	}, func() {
+		w.reach(pathSlowElection)
+		for _, m := range w.machines {
+			m.diskSlowdown = 0
+		}
+		w.settle()
+	})
+}
+
+func (w *world) settle() {
+	var probes []*probe
+	for _, m := range w.machines {
 		probes = append(probes, newProbe(m))
 	}
-	w.repeat(25*ms, func() bool {
-		problem := w.unsettled(probes)
-		if problem != "" && w.now > w.stormLength+settleLimit {
-			w.failf("%v after the last fault, %s", settleLimit, problem)
-		}
-		w.settled = problem == ""
-		return true
-	})
+	w.await(func() string { return w.unsettled(probes) }, func() { w.settled = true })
 }
 
 func newProbe(m *machine) *probe {
@@ -46,15 +83,11 @@ func newProbe(m *machine) *probe {
 	p.home, p.pinned, p.onReady = m, true, p.try
 	// A node with no replica of its own must compact too.
 	if m.replicas && m.chance(0.5) {
-		p.addReplica()
+		app := m.newClient("replica")
+		app.home, app.pinned = m, true
+		newSubscriber(app, true)
 	}
 	return p
-}
-
-func (p *probe) addReplica() {
-	c := p.newClient("replica")
-	c.home, c.pinned = p.home, true
-	p.replica = newSubscriber(c, true)
 }
 
 func (p *probe) try() {
@@ -134,7 +167,7 @@ func (w *world) unsettledMembers(end *entry) string {
 	if config.Joint() || !end.configEntry.committed {
 		return "a change of members is unfinished"
 	}
-	var deadVoter, spare, promotable bool
+	var spare, promotable bool
 	for _, m := range w.machines {
 		member, isMember := config.Member(m.id)
 		switch {
@@ -154,7 +187,7 @@ func (w *world) unsettledMembers(end *entry) string {
 			return "a dead learner is still listed"
 		}
 	}
-	deadVoter = slices.ContainsFunc(config.Voters, func(id quorum.ID) bool { return w.machineOf(id) == nil })
+	deadVoter := slices.ContainsFunc(config.Voters, func(id quorum.ID) bool { return w.machineOf(id) == nil })
 	switch {
 	case deadVoter && (spare || len(config.Voters)%2 == 0):
 		return "a dead voter is neither replaced nor demoted"

@@ -204,7 +204,7 @@ func (s *subscriber) takeRestore(m *ipc.Message, h *history) {
 		s.failf("%s, at index %d with %d bytes of a restore, got offset %d of index %d", s.name, s.through, len(s.restore), m.Offset, m.Index)
 	}
 	if s.restore = append(s.restore, m.Data...); !m.Done {
-		if s.chance(s.unreliable / 4) {
+		if s.chance(0.1) {
 			s.fallAsleep()
 		}
 		return

@@ -20,7 +20,7 @@ type Options struct {
 // Result is what came of one seed.
 type Result struct {
 	Failure string // empty if every check passed
-	Digest  uint32 // of every byte that a node sent, and when
+	Digest  uint32 // of all that the nodes sent, and when
 	Events  int
 	Elapsed time.Duration // of simulated time
 	Paths   Paths
@@ -88,7 +88,7 @@ func Run(seed uint64, options Options) (result Result) {
 	w.startMachines()
 	w.startClients()
 	w.startFaults()
-	w.after(w.stormLength, w.heal)
+	w.after(w.stormLength+1, w.heal)
 	for ; !w.settled; w.Events++ {
 		if w.Events == maxEvents {
 			w.failf("%d events did not end the run: something spins", maxEvents)
