@@ -53,7 +53,8 @@ func TestScenarios(t *testing.T) {
 
 type story struct {
 	*stage
-	told strings.Builder
+	told   strings.Builder
+	copies []envelope
 }
 
 func (s *story) say(format string, args ...any) { fmt.Fprintf(&s.told, "> "+format+"\n", args...) }
@@ -89,6 +90,10 @@ func (s *story) play(verb string, words []string) {
 		s.settle(nodes)
 	case "lose": // all that is in flight
 		s.queue = nil
+	case "copy": // all that is in flight
+		s.copies = slices.Clone(s.queue)
+	case "repeat": // the copies are in flight again
+		s.queue = append(s.queue, s.copies...)
 	case "wait": // DURATION, in which no timer fires
 		s.clock.Now += must(time.ParseDuration(words[0]))
 	case "show":

@@ -44,10 +44,10 @@ func TestAcknowledgedCommandSurvivesAPowerCut(t *testing.T) {
 
 func TestTermAndVoteSurviveAPowerCut(t *testing.T) {
 	n := newNode(t, smallSegment)
-	for term := range uint64(10) {
-		want := n.write(disk.Write{Cluster: 7, Vote: &disk.Vote{Term: term + 1, For: 4}})
-		if n.cutPower(term); n.State() != want || want.Vote.Term != term+1 {
-			t.Fatalf("got %+v, want %+v", n.State(), want)
+	for round, vote := range []disk.Vote{{Term: 1, For: 4}, {Term: 2}, {Term: 2, For: 5}, {Term: 3, For: 5}, {Term: 9}, {Term: 9, For: 4}} {
+		want := n.write(disk.Write{Cluster: 7, Vote: &vote})
+		if n.cutPower(uint64(round)); n.State() != want || want.Vote != vote {
+			t.Fatalf("got %+v, want %+v with %+v", n.State(), want, vote)
 		}
 	}
 }
