@@ -125,9 +125,12 @@ func (n *Node) AwaitExit() int {
 	return n.process.command.ProcessState.ExitCode()
 }
 
-// Pause freezes the daemon with SIGSTOP.
+// Pause freezes the daemon with SIGSTOP, and waits until all its threads have stopped.
 func (n *Node) Pause() {
 	n.Signal(syscall.SIGSTOP)
+	if n.Running() {
+		_, _ = syscall.Wait4(n.PID(), nil, syscall.WUNTRACED, nil)
+	}
 	n.process.paused = true
 }
 

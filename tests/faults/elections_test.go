@@ -50,7 +50,7 @@ func TestAReadRightAfterARestartIsNeverStale(t *testing.T) {
 
 func TestWritesResumeAfterAnInterruptedTransfer(t *testing.T) {
 	t.Parallel()
-	c := cluster.Start(t, 3, cluster.Options{})
+	c := cluster.Start(t, 3, cluster.Options{Settings: cluster.Settings{"raft.election_timeout": "1s"}})
 	load := c.StartLoad(cluster.LoadOptions{}, c.Nodes...)
 	load.Progress()
 	operator, heir := c.Leader().Dial(), c.Follower()

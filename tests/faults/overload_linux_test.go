@@ -24,7 +24,7 @@ func sized[T any](scaled, whole T) T {
 
 // The tables are filled first, so that the crowd meets a daemon with the least memory to spare.
 func TestOverloadEndsInWaitingOrRefusals(t *testing.T) {
-	memoryCap := sized(1024, 2048) << 20
+	memoryCap := sized(1024, 1536) << 20
 	c := cluster.New(t, 3, cluster.Options{})
 	for _, n := range c.Nodes {
 		// Past this limit an allocation fails, and the daemon with it. The race detector needs far more.
@@ -48,8 +48,10 @@ func TestOverloadEndsInWaitingOrRefusals(t *testing.T) {
 
 	floodTables(c, f)
 	report()
-	for _, target := range sized([]func() *cluster.Node{c.Follower}, []func() *cluster.Node{c.Follower, func() *cluster.Node { return c.Leader() }}) {
-		floodConnections(c, f, target())
+	floodConnections(f, c.Follower())
+	report()
+	if *full {
+		floodConnections(f, c.Leader())
 		report()
 	}
 
@@ -106,7 +108,7 @@ func floodTables(c *cluster.Cluster, f *flood) {
 
 // floodConnections opens 1,000 to one node. 600 offer commands at any rate that it will take, so
 // at far more than ten times what it can commit, and the rest are broken in one way or another.
-func floodConnections(c *cluster.Cluster, f *flood, n *cluster.Node) {
+func floodConnections(f *flood, n *cluster.Node) {
 	ctx, stop := context.WithCancel(context.Background())
 	defer stop()
 	frame := func(request ipc.Request) []byte {
