@@ -138,6 +138,14 @@ func (r *Raft) awaitElection() {
 	}
 }
 
+// allowForSlowVotes takes the other voters' disks to be as slow as this one was. Unless the random
+// wait is longer than a vote takes, two candidates meet in every term and neither wins (paper §5.6).
+func (r *Raft) allowForSlowVotes(took time.Duration) {
+	if timeout := r.options.ElectionTimeout; 2*took > timeout {
+		r.timer.deadline = r.between(min(2*took, 8*timeout))
+	}
+}
+
 // countVote takes a real vote for as long as the term lasts, also while this node is asking about
 // the next one. Otherwise voters whose disks are slower than the timeout could never elect anyone.
 func (r *Raft) countVote(m *Message) {

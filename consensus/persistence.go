@@ -101,6 +101,7 @@ func (r *Raft) Written(state disk.State) {
 	d.held = nil
 	if voted && r.vote.For != 0 && r.state != Leader {
 		r.awaitElection() // the others hear of this vote only now
+		r.allowForSlowVotes(r.clock.Now - d.writingSince)
 		r.tally()
 	}
 }
