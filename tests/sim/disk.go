@@ -14,7 +14,7 @@ type lane struct{ jobs []disk.Job }
 
 // onDisk calls do after the time that the disk takes, unless the process has died by then.
 func (p *process) onDisk(do func()) {
-	delay := p.upTo(p.diskDelay) + p.diskSlowdown/2 + p.upTo(p.diskSlowdown/2) + max(p.stalledUntil-p.now, 0)
+	delay := p.upTo(p.diskDelay) + p.upTo(p.diskSlowdown) + max(p.stalledUntil-p.now, 0)
 	p.after(delay, func() {
 		if !p.dead {
 			do()
@@ -29,7 +29,11 @@ func (p *process) startWrite(write *disk.Write) {
 		p.tell(p.name, "writes vote %v, install %v, cut %d, %d records, commit %d, adopt %v, compact %v",
 			write.Vote, write.Install, write.CutFrom, len(write.Records), write.Commit, write.Adopt, write.Compact)
 	}
-	p.onDisk(p.finishWrite)
+	if p.slowSync > 0 {
+		p.after(p.slowSync/2+p.upTo(p.slowSync/2), func() { p.onDisk(p.finishWrite) })
+	} else {
+		p.onDisk(p.finishWrite)
+	}
 }
 
 func (p *process) finishWrite() {
@@ -81,6 +85,9 @@ func (p *process) survives(err error) bool {
 		p.reach(pathReadGone)
 	case errors.Is(err, disk.ErrNoSpace):
 		p.reach(pathNoSpace)
+		if p.healed {
+			p.disk.SetCapacity(0) // a disk that is nearly full must recover by itself, but not a full one
+		}
 	case errors.Is(err, memfs.ErrCrashed):
 		p.reach(pathCrashInDisk)
 		return false

@@ -179,7 +179,7 @@ func falseAlarm(m *machine, _ time.Duration) {
 func longStall(m *machine, length time.Duration) { m.stallDisk(m.withinStorm(time.Second + length)) }
 
 func slowDisk(m *machine, length time.Duration) {
-	m.diskSlowdown = pick(m.world, 20*ms, 60*ms)
+	m.diskSlowdown = pick(m.world, 20*ms, 80*ms)
 	m.tell(m.name, "has a SLOW DISK for %v", 2*length)
 	m.after(m.withinStorm(2*length), func() { m.diskSlowdown = 0 })
 }

@@ -95,6 +95,9 @@ func (m *machine) start() {
 	m.disk.CrashAt(0)
 	if errors.Is(err, memfs.ErrCrashed) || errors.Is(err, disk.ErrNoSpace) {
 		m.reach(pathCrashInOpen)
+		if m.healed {
+			m.disk.SetCapacity(0)
+		}
 		m.tell(m.name, "fails to start: %v", err)
 		m.disk.Crash(m.random)
 		m.after(m.upTo(30*ms), m.start)

@@ -53,8 +53,8 @@ func (w *world) await(amiss func() string, then func()) {
 func (w *world) electOnSlowDisks() {
 	for _, m := range w.machines {
 		m.crash(false, 0)
-		m.diskSlowdown = 3 * electionTimeout
 	}
+	w.slowSync = 3 * electionTimeout
 	before := w.current.tip()
 	w.await(func() string {
 		if w.current.tip() == before {
@@ -63,9 +63,7 @@ func (w *world) electOnSlowDisks() {
 		return ""
 	}, func() {
 		w.reach(pathSlowElection)
-		for _, m := range w.machines {
-			m.diskSlowdown = 0
-		}
+		w.slowSync = 0
 		w.settle()
 	})
 }

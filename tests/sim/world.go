@@ -41,6 +41,7 @@ type world struct {
 	scheduled uint64
 	healed    bool
 	settled   bool
+	slowSync  time.Duration // half to all of this is added to every write of a log or a vote
 
 	machines  []*machine
 	seeds     []*machine
