@@ -55,7 +55,7 @@ var mutants = []mutant{
 		"case request.Log.Compare(end) < 0:", "case request.Log.Index < end.Index:"}},
 	{"two votes in a term", ofRaft, edit{"consensus/vote.go",
 		"case request.Term == vote.Term && vote.For != 0 && vote.For != request.From:", "case false:"}},
-	{"a vote from another campaign counts", ofRaft, edit{"consensus/election.go",
+	{"a pre-vote from an earlier campaign counts", ofRaft, edit{"consensus/election.go",
 		"if m.Reason == Granted && m.Term != term {", "if false {"}},
 	{"a node that hears its leader votes against it", ofRaft, edit{"consensus/vote.go",
 		"case hearsLeader && !request.Transfer:", "case false:"}},
