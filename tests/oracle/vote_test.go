@@ -106,7 +106,7 @@ func (b ballot) etcds(t *testing.T) (d decision) {
 	if b.silence >= 0 {
 		check(t, node.Step(&raftpb.Message{Type: raftpb.MsgHeartbeat.Enum(), From: new(uint64(leaderID)), Term: &b.vote.Term}))
 		for range b.silence {
-			node.TickQuiesced() //nolint:staticcheck // it lets time pass and starts no campaign
+			node.TickQuiesced() // lets time pass, and starts no campaign
 		}
 	}
 	m := b.request
