@@ -187,7 +187,7 @@ func TestAFollowerCatchesUpThoughWritesOutrunItsSnapshot(t *testing.T) {
 	leader, behind := c.Leader(), c.Follower()
 	behind.Kill()
 	missing := write(t, leader, "missed")
-	replica := leader.StartReplica(cluster.ReplicaOptions{SnapshotBytes: 12 << 20})
+	replica := leader.StartReplica(cluster.ReplicaOptions{SnapshotBytes: 4 << 20})
 	load := c.StartLoad(cluster.LoadOptions{CommandBytes: 1000}, leader)
 	operator := leader.Dial()
 	// Each step writes more than is kept under a snapshot, and compacts.
@@ -200,7 +200,7 @@ func TestAFollowerCatchesUpThoughWritesOutrunItsSnapshot(t *testing.T) {
 	}
 	cluster.Await(t, "compaction", func() bool { return outrun().FirstIndex > missing })
 
-	undo := tamper(t, leader, "pread64", "delay_enter=500ms") // for each piece of the snapshot
+	undo := tamper(t, leader, "pread64", "delay_enter=1s") // for each piece of the snapshot
 	behind.Start()
 	cluster.Await(t, "the transfer to begin", func() bool {
 		drafts, _ := filepath.Glob(filepath.Join(behind.DataDir, "snapshot-*"))

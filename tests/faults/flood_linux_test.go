@@ -94,7 +94,7 @@ func readMessage(input *bufio.Reader, frame *bytes.Buffer, message *ipc.Message)
 		return err
 	}
 	frame.Reset()
-	if _, err := io.CopyN(frame, input, ipc.LengthBytes+int64(ipc.FrameLength(length))); err != nil {
+	if _, err := io.CopyN(frame, input, ipc.LengthBytes+ipc.FrameLength(length)); err != nil {
 		return err
 	}
 	return ipc.DecodeMessage(frame.Bytes()[ipc.LengthBytes:], message)
