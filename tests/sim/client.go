@@ -18,6 +18,7 @@ type client struct {
 	ready     bool // its hello has been answered
 	slowness  time.Duration
 	deafUntil time.Duration
+	streams   bool // it subscribes, and asks for nothing large
 
 	onReady  func()
 	onEvent  func(*ipc.Message)
@@ -34,6 +35,7 @@ type connection struct {
 	arrival time.Duration // of the last thing sent to the daemon
 
 	unread           []byte
+	capacity         int
 	reading, backlog bool
 	closed           bool
 }
@@ -94,7 +96,7 @@ func (c *client) connect() {
 		return
 	}
 	c.connections++
-	conn := &connection{client: c, id: c.connections, daemon: p, waiting: map[int64]func(reply){}}
+	conn := &connection{client: c, id: c.connections, daemon: p, capacity: c.socketBytes, waiting: map[int64]func(reply){}}
 	c.conn = conn
 	conn.toDaemon(func() { p.node.Connected(conn.id) })
 	p.clients[conn.id] = conn
@@ -183,9 +185,9 @@ func (conn *connection) take(frames []byte) (backlog int) {
 	}
 	conn.unread = append(conn.unread, frames...)
 	conn.readSoon()
-	backlog = max(len(conn.unread)-conn.socketBytes, 0)
-	// Beside the stream there are only replies and role events, and a subscriber's are few.
-	if bounds := conn.settings.Bounds; backlog > bounds.WindowBytes+2*bounds.ChunkBytes+16<<10 {
+	backlog = max(len(conn.unread)-conn.capacity, 0)
+	// The slack is for replies, role events and one large request's commands.
+	if bounds := conn.settings.Bounds; conn.streams && backlog > bounds.WindowBytes+2*bounds.ChunkBytes+16<<10 {
 		conn.failf("%s holds %d bytes for %s, which does not read", conn.daemon.name, backlog, conn.name)
 	}
 	if backlog > 0 && !conn.backlog {

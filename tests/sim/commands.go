@@ -3,7 +3,6 @@ package sim
 import (
 	"bytes"
 	"hash/crc32"
-	"time"
 
 	"raftsidecar/consensus/record"
 	"raftsidecar/sidecar/ledger"
@@ -81,14 +80,12 @@ func (h *history) judge(e *entry) {
 
 // judgeExpiry checks that no key or session ends early. Locks are judged by their holders.
 func (h *history) judgeExpiry(e *entry) {
-	var life time.Duration
 	op, _ := ledger.DecodeOp(e.record)
-	if op.Kind == ledger.ExpireKeys {
-		life = h.settings.KeyTTL
-	} else if op.Kind == ledger.ExpireSession {
+	life := h.settings.KeyTTL
+	if op.Kind == ledger.ExpireSession {
 		life = h.settings.Bounds.SessionTTL
 	}
-	if life > 0 && e.born-h.committed[op.Index].born < life {
+	if (op.Kind == ledger.ExpireSession || op.Kind == ledger.ExpireKeys) && e.born-h.committed[op.Index].born < life {
 		h.failf("index %d ends a key or session of index %d before its %v are over", e.last, op.Index, life)
 	}
 }

@@ -14,7 +14,7 @@ type fault func(m *machine, length time.Duration)
 
 var faults = []fault{
 	powerCut, kill, (*machine).stop, pause, blackout,
-	isolate, isolate, turnTables, split, cutOneWay, cutLinks, holdLanes, falseAlarm,
+	isolate, isolate, turnTables, split, cutOneWay, longAbsence, cutLinks, holdLanes, falseAlarm,
 	(*machine).stallDisk, longStall, slowDisk, fillDisk,
 	jumpClock, relabel, replaceDisk, replaceDisk,
 }
@@ -142,6 +142,18 @@ func cutOneWay(m *machine, length time.Duration) {
 			other.cut(m, length)
 		} else if other != m {
 			m.cut(other, length)
+		}
+	}
+}
+
+// longAbsence leaves any node deaf until its sessions have expired and the log has moved on, while
+// the last requests that it forwarded still get through.
+func longAbsence(m *machine, length time.Duration) {
+	m, length = pick(m.world, m.machines...), m.withinStorm(time.Second+length)
+	m.tell(m.name, "is DEAF for %v", length)
+	for _, other := range m.machines {
+		if other != m {
+			other.cut(m, length)
 		}
 	}
 }

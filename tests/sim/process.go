@@ -118,7 +118,7 @@ func (p *process) pause(length time.Duration) {
 // exit ends the process. If its machine lives on, peers soon find its port closed.
 func (p *process) exit(portCloses bool) {
 	p.countPaths()
-	p.dead, p.machine.process = true, nil
+	p.dead, p.process = true, nil // the second is its machine's
 	for _, id := range slices.Sorted(maps.Keys(p.clients)) {
 		p.clients[id].hangUp()
 	}

@@ -50,7 +50,7 @@ func (w *world) drawScenario() {
 		ioError:     pick(w, 0, 0, 0, 0.002),
 		faultPause:  pick(w, 120*ms, 250*ms, 250*ms, 500*ms),
 		clientPause: pick(w, 25*ms, 50*ms, 50*ms, 100*ms), restlessness: pick(w, 0.1, 0.5, 1),
-		commandBytes: pick(w, 1, 40, 200, 700), stateBytes: pick(w, 0, 100, 1500, 6000),
+		commandBytes: pick(w, 1, 40, 200, 700), stateBytes: pick(w, 0, 100, 1500, 3000, 6000),
 		socketBytes: pick(w, 256, 4096, 1<<20), replicas: w.chance(0.9),
 	}
 	if !w.replicas && w.chance(0.7) || w.chance(0.05) {

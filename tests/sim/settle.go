@@ -115,18 +115,19 @@ func (w *world) unsettled(probes []*probe) string {
 		return problem
 	}
 	removed := func(m *machine) bool { return holdsID(h.tip().config.Removed, m.id) }
+	for _, c := range w.clients {
+		if removed(c.home) && !c.pinned {
+			c.reconnect()
+		}
+	}
 	for _, writer := range w.writers {
 		if !writer.idle() {
-			if removed(writer.home) {
-				writer.reconnect()
-			}
 			return writer.name + " still has requests with no outcome"
 		}
 	}
 	for _, s := range w.subscribers {
 		switch {
 		case removed(s.home) && !s.pinned:
-			s.reconnect()
 			return s.name + " is on a node that was removed"
 		case removed(s.home) || s.replica && h.stateless:
 		case s.through != h.tip().last || s.cluster != h.cluster.String():

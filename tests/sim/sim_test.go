@@ -21,7 +21,7 @@ var (
 )
 
 // longRun is the number of seeds that must reach every path.
-const longRun = 2000
+const longRun = 3000
 
 func TestMain(m *testing.M) {
 	// A run keeps little and allocates much, so the default would collect many times a seed.

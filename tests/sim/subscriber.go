@@ -29,7 +29,7 @@ type subscriber struct {
 func newSubscriber(c *client, replica bool) *subscriber {
 	s := &subscriber{client: c, replica: replica, span: record.Always(), unreliable: pick(c.world, 0, 0, 0.1, 0.6)}
 	c.onReady, c.onEvent, c.onForget = s.subscribe, s.take, s.startOver
-	c.slowness = pick(c.world, ms/10, 3*ms, 30*ms)
+	c.streams, c.slowness = true, pick(c.world, ms/10, 3*ms, 30*ms)
 	c.subscribers = append(c.subscribers, s)
 	c.every(pick(c.world, 500*ms, 2*time.Second), func() {
 		switch c.random.IntN(4) {
@@ -204,8 +204,9 @@ func (s *subscriber) takeRestore(m *ipc.Message, h *history) {
 		s.failf("%s, at index %d with %d bytes of a restore, got offset %d of index %d", s.name, s.through, len(s.restore), m.Offset, m.Index)
 	}
 	if s.restore = append(s.restore, m.Data...); !m.Done {
-		if s.chance(0.1) {
+		if s.chance(0.15) {
 			s.fallAsleep()
+			s.conn.capacity = 1
 		}
 		return
 	}
