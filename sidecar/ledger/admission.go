@@ -34,7 +34,8 @@ func NewAdmission(applied *Ledger, now time.Duration) *Admission {
 	ahead := New(applied.limits)
 	ahead.results, ahead.claims, ahead.tokenBase = applied.results, applied.claims, applied.tokenBase
 	for id, s := range applied.sessions {
-		ahead.sessions[id] = &session{s.next, s.used, slices.Clone(s.results), now, s.own}
+		// A result never changes, so the two can share them until this one appends.
+		ahead.sessions[id] = &session{s.next, s.used, slices.Clip(s.results), now, s.own}
 	}
 	for name, k := range applied.locks {
 		ahead.locks[name] = &lock{k.holder, k.token, k.renewed, newQueue(k.waiters.list()), now}

@@ -46,7 +46,7 @@ func (l *Ledger) Freeze() []byte {
 	f := frozen{App: l.app, TokenBase: l.tokenBase, LastCommand: l.lastCommand, HighTime: l.highTime}
 	for _, id := range slices.Sorted(maps.Keys(l.sessions)) {
 		s := l.sessions[id]
-		var rows []byte
+		rows := make([]byte, 0, rowBytes*len(s.results))
 		for _, result := range s.results {
 			for _, number := range [...]uint64{result.Seq, result.Numbers, uint64(result.Outcome), result.Value} {
 				rows = le.AppendUint64(rows, number)
@@ -88,6 +88,7 @@ func (l *Ledger) Thaw(data []byte) error {
 		l.locks[stored.Name] = &lock{holder: stored.Holder, token: stored.Token, renewed: stored.Renewed, waiters: newQueue(stored.Waiters)}
 		l.claims += 1 + len(stored.Waiters)
 	}
+	l.keys = keyTable{rows: make([]keyEntry, 0, len(f.Keys)/rowBytes), places: make(map[keyHash]uint32, len(f.Keys)/rowBytes)}
 	for row := range slices.Chunk(f.Keys, rowBytes) {
 		l.keys.put(keyEntry{keyHash(row[:16]), le.Uint64(row[16:]), le.Uint64(row[24:])})
 	}

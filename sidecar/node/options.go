@@ -53,7 +53,7 @@ type Bounds struct {
 func DefaultBounds() Bounds {
 	return Bounds{
 		Ledger: ledger.Limits{
-			Sessions: ipc.MaxSessions, Unsettled: ipc.MaxUnsettled, Results: 1 << 20, Keys: ipc.MaxKeys, Locks: ipc.MaxLocks,
+			Sessions: ipc.MaxSessions, Unsettled: ipc.MaxUnsettled, Results: 1 << 18, Keys: ipc.MaxKeys, Locks: ipc.MaxLocks,
 		},
 		SessionTTL: ipc.SessionTTL,
 		TailBytes:  4 << 20, InflightBytes: 8 << 20, PendingBytes: 12 << 20, QueueBytes: 16 << 20, ForwardBytes: 4 << 20,
