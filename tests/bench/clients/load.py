@@ -15,6 +15,7 @@ from functools import partial
 
 import nats
 import pysyncobj
+
 import raftsidecar
 import raftsidecar.sync
 
@@ -57,7 +58,11 @@ async def measure(call, in_flight, seconds):
 async def run_raftsidecar(socket, *load):
     async with raftsidecar.connect(socket) as sidecar:
         counter = await sidecar.replicate(Counter())
-        await (measure(partial(counter.call, Counter.add, TEXT), *load) if load else asyncio.Event().wait())
+        await (
+            measure(partial(counter.call, Counter.add, TEXT), *load)
+            if load
+            else asyncio.Event().wait()
+        )
 
 
 async def run_nats(address, *load):
@@ -102,7 +107,9 @@ def run_pysyncobj(address, in_flight, seconds, tuning, folder, addresses):
         appendEntriesUseBatch=tuning != "unbatched",
         appendEntriesBatchSizeBytes=1 << 20,
     )
-    counter = SyncedCounter(address, [other for other in addresses.split(",") if other != address], settings)
+    counter = SyncedCounter(
+        address, [other for other in addresses.split(",") if other != address], settings
+    )
     while not (counter.isReady() and counter.getStatus()["leader"] == counter.selfNode):
         time.sleep(0.1)
     latencies, began, ended = [], time.perf_counter(), threading.Semaphore(0)
