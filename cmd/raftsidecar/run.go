@@ -6,6 +6,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"syscall"
 	"time"
@@ -44,6 +45,12 @@ func runDaemon(ctx context.Context, path string) error {
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := untilStopped(ctx)
 	defer stop()
+
+	// The node takes one step at a time, so more threads mostly wake each other, on cores that the app
+	// beside it could use.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(min(max(runtime.GOMAXPROCS(0)/2, 1), 4))
+	}
 
 	settings, err := config.Load(path, os.Environ())
 	if err != nil {

@@ -10,6 +10,8 @@ import (
 const (
 	firstSegmentSize = 256 << 10
 	mostRecycled     = 4
+	bulkFrameBytes   = 8 << 10
+	zeroFillBytes    = 128 << 10 // at a time, so that a write to the log never waits long behind one
 	// manySegments is where files start to grow past SegmentSize, to keep the catalog small.
 	manySegments = 256
 )
@@ -39,12 +41,13 @@ func (s *Store) Prepare() error {
 		return s.fail(err)
 	}
 	s.mutex.Lock()
-	wanted := s.wantsSpare()
+	// Zeros double what the device must write, which only small writes win back.
+	wanted, zeroFill := s.wantsSpare(), s.frameBytes < bulkFrameBytes
 	s.mutex.Unlock()
 	if !wanted {
 		return nil
 	}
-	err := s.makeSpare(0, true)
+	err := s.makeSpare(0, zeroFill)
 	s.mutex.Lock()
 	s.starved = errors.Is(err, disk.ErrNoSpace)
 	s.mutex.Unlock()
@@ -146,12 +149,12 @@ func (s *Store) fill(file File, fresh segment, zeroFill bool) error {
 		return err
 	}
 	if zeroFill {
-		zeros := alignedBuffer(min(size, ioSize), s.writer.sector)
-		for offset := int64(0); offset < size; offset += ioSize {
-			if _, err := file.WriteAt(zeros[:min(size-offset, ioSize)], offset); err != nil {
+		zeros := alignedBuffer(min(size, zeroFillBytes), s.writer.sector)
+		for offset := int64(0); offset < size; offset += zeroFillBytes {
+			if _, err := file.WriteAt(zeros[:min(size-offset, zeroFillBytes)], offset); err != nil {
 				return err
 			}
-			if written := offset + ioSize; written%syncEvery == 0 && written < size {
+			if written := offset + zeroFillBytes; written%syncEvery == 0 && written < size {
 				if err := file.Sync(); err != nil {
 					return err
 				}

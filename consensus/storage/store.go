@@ -53,6 +53,7 @@ type Store struct {
 	finished   map[uint64]snapshotContent
 	lastNumber uint64 // of a segment
 	salts      uint64 // handed out since Open
+	frameBytes int64  // a moving average
 	starved    bool   // Prepare found no room, and nothing has changed since
 	failure    error
 }

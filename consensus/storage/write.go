@@ -178,6 +178,7 @@ func (s *Store) appendFrame(records []record.Record, commit uint64) error {
 	s.staleSlots = slotCount
 	s.mutex.Lock()
 	defer s.mutex.Unlock()
+	s.frameBytes += (grown.end - c.active().end - s.frameBytes) / 8
 	c.LogBytes += uint64(grown.end-c.active().end) - uint64(len(c.loose))
 	c.Last, c.Commit, c.loose, *c.active() = grown.last, commit, c.loose[:0], grown
 	return nil
