@@ -75,9 +75,9 @@ func etcdSuite(t cluster.T) []work {
 			time.Sleep(settleTime)
 			return memory("VmRSS", nodes...)
 		}},
-		{"etcd: write, 1 in flight", func() (sample, error) { return put(1) }},
-		{"etcd: write, 64 in flight", func() (sample, error) { return put(64) }},
 		{"etcd: write, 1024 in flight", func() (sample, error) { return put(1024) }},
+		{"etcd: write, 64 in flight", func() (sample, error) { return put(64) }},
+		{"etcd: write, 1 in flight", func() (sample, error) { return put(1) }},
 		{"etcd: read, 1024 in flight", func() (sample, error) {
 			leader := c().clients[c().leader()]
 			return blocking(1024, *span, func(int) error {

@@ -44,7 +44,7 @@ func hashicorpSuite(t cluster.T) (list []work) {
 			return measured, err
 		}
 	})
-	for _, inFlight := range []int{1, 64, 1024} {
+	for _, inFlight := range []int{1024, 64, 1} {
 		list = append(list, work{fmt.Sprintf("hashicorp/raft: write, %d in flight", inFlight), func() (sample, error) {
 			return ask()(hashicorpOrder{inFlight, *span})
 		}})

@@ -56,7 +56,7 @@ func startNATS(t cluster.T) (c natsCluster) {
 func natsSuite(t cluster.T) []work {
 	c, payload := lazy(func() natsCluster { return startNATS(t) }), make([]byte, commandBytes)
 	var list []work
-	for _, inFlight := range []int{1, 64, 1024} {
+	for _, inFlight := range []int{1024, 64, 1} {
 		list = append(list, work{fmt.Sprintf("NATS: write, %d in flight", inFlight), func() (sample, error) {
 			stream := c().stream
 			return blocking(inFlight, *span, func(int) error {

@@ -84,9 +84,9 @@ func ourWrites(t cluster.T) []work {
 			time.Sleep(settleTime)
 			return memory("VmRSS", nodes...)
 		}},
-		{"raftsidecar: write, 1 in flight", func() (sample, error) { return write(c().Leader(), 1, commandBytes) }},
-		{"raftsidecar: write, 64 in flight", func() (sample, error) { return write(c().Leader(), 64, commandBytes) }},
 		{"raftsidecar: write, 1024 in flight", func() (sample, error) { return write(c().Leader(), 1024, commandBytes) }},
+		{"raftsidecar: write, 64 in flight", func() (sample, error) { return write(c().Leader(), 64, commandBytes) }},
+		{"raftsidecar: write, 1 in flight", func() (sample, error) { return write(c().Leader(), 1, commandBytes) }},
 		{"raftsidecar: write through a follower, 1024 in flight", func() (sample, error) { return write(c().Follower(), 1024, commandBytes) }},
 		{"raftsidecar: MiB at the peak", func() (sample, error) { return memory("VmHWM", pids(c())...) }},
 		{"raftsidecar: read, 1024 in flight", func() (sample, error) {
