@@ -7,6 +7,8 @@ import (
 	"net"
 	"sync"
 	"syscall"
+
+	"raftsidecar/internal/nowait"
 )
 
 // Socket is a TCP or Unix connection.
@@ -41,7 +43,7 @@ func New(socket Socket, drained func()) (*Outbox, error) {
 	o := &Outbox{socket: socket, raw: raw, drained: drained}
 	o.tryWrite = func(fd uintptr) bool {
 		// On any error the goroutine makes the write again, and deals with the outcome.
-		if written, err := syscall.Write(int(fd), o.attempt); err == nil {
+		if written, err := nowait.Write(fd, o.attempt); err == nil {
 			o.attempt = o.attempt[written:]
 		}
 		return true

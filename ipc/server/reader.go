@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"time"
 
+	"raftsidecar/internal/nowait"
 	"raftsidecar/ipc"
 )
 
@@ -154,9 +155,9 @@ func (r *reader) readReady(fd uintptr) bool {
 			end = min(cap(data), ipc.LengthBytes+int(ipc.FrameLength(data)))
 		}
 	}
-	size, err := syscall.Read(int(fd), data[len(data):end])
+	size, err := nowait.Read(fd, data[len(data):end])
 	for errors.Is(err, syscall.EINTR) {
-		size, err = syscall.Read(int(fd), data[len(data):end])
+		size, err = nowait.Read(fd, data[len(data):end])
 	}
 	if !errors.Is(err, syscall.EAGAIN) {
 		r.buffer.data, r.ended = data[:len(data)+max(size, 0)], size <= 0

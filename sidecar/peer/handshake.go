@@ -78,7 +78,7 @@ func (n *Network) answer(conn *connection) error {
 // handshake secures the socket and runs greet on it, within a deadline. On failure it closes it.
 func (n *Network) handshake(ctx context.Context, socket net.Conn, side func(net.Conn, *tls.Config) *tls.Conn, greet func(*connection) error) (*connection, error) {
 	credentials := n.credentials.Load()
-	conn := &connection{wire: &wire{Conn: socket}, ours: credentials.authorities[0]}
+	conn := &connection{wire: &wire{Conn: socket, source: socket}, ours: credentials.authorities[0]}
 	conn.tls = side(conn.wire, credentials.config)
 
 	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"raftsidecar/consensus/quorum"
+	"raftsidecar/internal/nowait"
 	"raftsidecar/internal/outbox"
 )
 
@@ -135,6 +136,9 @@ func (n *Network) adopt(link *connection, address string) {
 	err := watchForSilence(socket)
 	if err == nil {
 		link.wire.outbox, err = outbox.New(socket, func() {})
+	}
+	if err == nil {
+		link.wire.source, err = nowait.NewReader(socket)
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"io"
 	"net"
 	"os"
 	"sync"
@@ -20,6 +21,7 @@ type wire struct {
 	net.Conn
 
 	// Only the reading goroutine uses these.
+	source         io.Reader
 	buffer, unread []byte
 	filled         bool // the last read filled the buffer
 	// bufferedOnly makes Read time out rather than go to the socket. tls.Conn survives that.
@@ -39,7 +41,7 @@ func (w *wire) Read(into []byte) (int, error) {
 		if w.buffer == nil || (w.filled && len(w.buffer) < maxReadBytes) {
 			w.buffer = make([]byte, max(minReadBytes, 2*len(w.buffer)))
 		}
-		count, err := w.Conn.Read(w.buffer)
+		count, err := w.source.Read(w.buffer)
 		if count == 0 {
 			return 0, err
 		}
