@@ -30,7 +30,7 @@ func (c clients) Requests(conn *server.Conn, requests []ipc.Request) {
 	if !c.enter() {
 		return
 	}
-	patient := true
+	patient, busy := true, c.node.Busy()
 	for i := range requests {
 		request := &requests[i]
 		if request.Op == ipc.OpBackup {
@@ -49,7 +49,13 @@ func (c clients) Requests(conn *server.Conn, requests []ipc.Request) {
 		}
 		c.node.Request(conn.ID(), request)
 	}
-	c.leave()
+	// While earlier requests are under way, other connections are likely to have more. They can then
+	// share one flush, and so one message to each follower.
+	if busy {
+		c.leaveForLater()
+	} else {
+		c.leave()
+	}
 }
 
 // awaitRelief ends the step and leaves the socket unread, which slows the client down to what the

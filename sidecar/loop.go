@@ -1,6 +1,7 @@
 package sidecar
 
 import (
+	"runtime"
 	"sync"
 	"time"
 
@@ -79,6 +80,17 @@ func (d *daemon) leave() {
 		close(d.relieved)
 		d.relieved = nil
 	}
+}
+
+// leaveForLater ends a step, and has the node flushed once all who are ready have had their turn.
+func (d *daemon) leaveForLater() {
+	d.mu.Unlock()
+	signal(d.flushes)
+}
+
+func (d *daemon) flush() {
+	runtime.Gosched()
+	d.step(func() {})
 }
 
 func (d *daemon) step(event func()) {

@@ -13,7 +13,7 @@ func (d *daemon) startWorkers() {
 	d.workers.Go(func() { d.onSignal(d.reads.added, func() { d.runJobs(d.reads) }) })
 	d.workers.Go(func() { d.onSignal(d.snapshotWrites.added, func() { d.runJobs(d.snapshotWrites) }) })
 	d.workers.Go(func() { d.onSignal(d.prepare, d.prepareDisk) })
-	d.workers.Go(func() { d.onSignal(d.flushes, func() { d.step(func() {}) }) })
+	d.workers.Go(func() { d.onSignal(d.flushes, d.flush) })
 	d.requestPrepare()
 }
 

@@ -53,13 +53,16 @@ func (n *Node) SetTime(now time.Duration, wall int64) {
 // Deadline gives the time at which Tick is next due.
 func (n *Node) Deadline() time.Duration {
 	pause := n.options.Heartbeat
-	if !n.waits.Idle() || !n.members.Idle() || !n.forwarder.Idle() {
+	if n.Busy() || !n.members.Idle() {
 		pause /= 4
 	} else if n.raft.State() != consensus.Leader {
 		pause *= 4
 	}
 	return min(n.raft.Deadline(), n.ticked+pause)
 }
+
+// Busy reports whether any proposal, read or wait is under way.
+func (n *Node) Busy() bool { return !n.forwarder.Idle() || !n.waits.Idle() }
 
 // Tick runs the timers.
 func (n *Node) Tick() {
