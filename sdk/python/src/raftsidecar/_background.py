@@ -54,6 +54,7 @@ class Background:
         self.inherited = False
         self._stopped = False
         self._door = threading.RLock()  # nothing is handed over after the order to stop
+        self._handed: list[tuple[Callable[..., object], tuple[object, ...]]] = []
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._serve, name="raftsidecar", daemon=True)
         with _forking:
@@ -64,7 +65,9 @@ class Background:
         """Runs a function on the loop, for a caller that will then wait."""
         with self._door:
             self.check()
-            self._loop.call_soon_threadsafe(function, *args)
+            self._handed.append((function, args))
+            if len(self._handed) == 1:  # else the loop has been woken, and will take this too
+                self._loop.call_soon_threadsafe(self._take_handed)
 
     def run(self, work: Coroutine[Any, Any, Value]) -> Value:
         """Runs a coroutine on the loop, and waits for it."""
@@ -106,6 +109,12 @@ class Background:
                 _running.discard(self)
                 self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
+
+    def _take_handed(self) -> None:
+        with self._door:
+            handed, self._handed = self._handed, []
+        for function, args in handed:
+            function(*args)
 
     def _serve(self) -> None:
         loop = self._loop

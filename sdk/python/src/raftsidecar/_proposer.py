@@ -20,7 +20,7 @@ from .errors import Error, Outcome, SessionExpired, Timeout, from_code
 
 # A command weighs its bytes plus a fixed amount, so one sum bounds both size and count.
 _COMMAND_WEIGHT = 1 << 10
-_BATCH_WEIGHT = 288 << 10  # 256 commands of 128 bytes
+_BATCH_WEIGHT = 400 << 10  # about 350 commands of 128 bytes
 _WINDOW_WEIGHT = 16 << 20
 _WINDOW_REQUESTS = 2048
 _LOGGED_REFUSALS = frozenset({"fenced", "key_mismatch", "table_full"})
