@@ -53,7 +53,6 @@ To try it, run ` + "`raftsidecar dev`" + `, which starts a local cluster and say
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.SetVersionTemplate("raftsidecar {{.Version}}\n")
 	// Without this, cobra would take the word after a leading --json for the flag's value.
 	root.Flags().Bool("json", false, "")
 	root.Flags().Lookup("json").Hidden = true

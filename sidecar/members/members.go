@@ -42,6 +42,7 @@ type Members struct {
 	reasons    map[quorum.ID]string
 	report     wire.Report // the leader's latest
 	reportTerm uint64
+	reports    int
 	reportedAt time.Duration
 	plannedAt  time.Duration
 	diskFull   bool
@@ -139,15 +140,26 @@ func (m *Members) Tick() {
 	if !m.Raft.Established() {
 		return
 	}
-	if m.Clock.Now-m.plannedAt >= 2*m.Heartbeat && m.Raft.MayChangeConfig() {
+	if m.Clock.Now-m.plannedAt >= 4*m.Heartbeat && m.Raft.MayChangeConfig() {
 		m.plan()
 	}
 	if m.Clock.Now-m.reportedAt >= 5*m.Heartbeat || m.reportTerm != m.Raft.Term() {
-		m.report, m.reportTerm, m.reportedAt = m.makeReport(), m.Raft.Term(), m.Clock.Now
-		for _, member := range m.report.Members {
-			if member.ID != m.Self.ID && member.Alive {
-				m.Out.Send(member.ID, m.report)
-			}
+		m.shareReport()
+	}
+}
+
+// shareReport repeats an unchanged report only now and then, in case it was lost.
+func (m *Members) shareReport() {
+	const repeatEvery = 4
+	report := m.makeReport()
+	unchanged := m.reportTerm == m.Raft.Term() && report.DiskFull == m.report.DiskFull && slices.Equal(report.Members, m.report.Members)
+	m.report, m.reportTerm, m.reportedAt = report, m.Raft.Term(), m.Clock.Now
+	if m.reports++; unchanged && m.reports%repeatEvery != 0 {
+		return
+	}
+	for _, member := range report.Members {
+		if member.ID != m.Self.ID && member.Alive {
+			m.Out.Send(member.ID, report)
 		}
 	}
 }

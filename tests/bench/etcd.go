@@ -75,6 +75,7 @@ func etcdSuite(t cluster.T) []work {
 			time.Sleep(settleTime)
 			return memory("VmRSS", nodes...)
 		}},
+		{"etcd: MiB idle, without its program file", func() (sample, error) { return memory("RssAnon", c().pids...) }},
 		{"etcd: write, 1024 in flight", func() (sample, error) { return put(1024) }},
 		{"etcd: write, 64 in flight", func() (sample, error) { return put(64) }},
 		{"etcd: write, 1 in flight", func() (sample, error) { return put(1) }},

@@ -84,6 +84,7 @@ func ourWrites(t cluster.T) []work {
 			time.Sleep(settleTime)
 			return memory("VmRSS", nodes...)
 		}},
+		{"raftsidecar: MiB idle, without its program file", func() (sample, error) { return memory("RssAnon", pids(c())...) }},
 		{"raftsidecar: write, 1024 in flight", func() (sample, error) { return write(c().Leader(), 1024, commandBytes) }},
 		{"raftsidecar: write, 64 in flight", func() (sample, error) { return write(c().Leader(), 64, commandBytes) }},
 		{"raftsidecar: write, 1 in flight", func() (sample, error) { return write(c().Leader(), 1, commandBytes) }},

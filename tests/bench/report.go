@@ -39,7 +39,7 @@ func (r *results) median(name string, of field) float64 {
 func (s sample) String() string {
 	switch {
 	case s.Rate == 0:
-		return fmt.Sprintf("%.1f", s.Value)
+		return fmt.Sprintf("%.2f", s.Value)
 	case s.Median == 0:
 		return fmt.Sprintf("%.0f/s", s.Rate)
 	default:
@@ -90,6 +90,7 @@ func targets() []target {
 		{"commands/s replayed to a subscriber", rate, "replay", []string{"raftsidecar: " + deep}, 3, 0},
 		{"commands/s of a new node's catch-up", rate, "a new node's catch-up", []string{"raftsidecar: " + deep}, 3, 0},
 		same("MiB of an idle node", "MiB idle", value, 0, 0.5, "etcd"),
+		same("the same, without its program file", "MiB idle, without its program file", value, 0, 0.5, "etcd"),
 		same("MiB of a node under load, at the peak", "MiB at the peak", value, 0, 1, "NATS"),
 	}
 }
