@@ -263,6 +263,32 @@ class Memory:
         self.restores += 1
 
 
+async def test_coroutine_that_a_plain_method_returns_is_awaited(node):
+    class Wrapped(Memory):
+        def apply(self, entries, position):
+            return super().apply(entries, position)
+
+    machine = Wrapped()
+    async with connect(node.socket) as sidecar:
+        attachment = await sidecar.attach(machine)
+        await sidecar.propose(1)
+        await attachment.catch_up()
+        assert machine.values == [1]
+
+
+async def test_state_machine_that_lets_a_cancellation_out_stops_with_an_error(node):
+    class Cancelling(Memory):
+        async def apply(self, entries, position):
+            if entries:
+                raise asyncio.CancelledError
+
+    async with connect(node.socket) as sidecar:
+        attachment = await sidecar.attach(Cancelling())
+        await sidecar.propose(1)
+        with pytest.raises(raftsidecar.ReplicaFailed, match="CancelledError"):
+            await attachment.wait_closed()
+
+
 async def test_state_machine_resumes_restores_and_stops_on_an_exception(node):
     first, second = Memory(), Memory()
     async with connect(node.socket) as sidecar:

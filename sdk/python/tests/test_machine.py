@@ -200,6 +200,7 @@ def test_state_that_a_snapshot_would_miss_is_refused_at_the_start():
         ("self.a = []; self.a.append(self.a)", r"Scratch.a.*(are one list|has a cycle)"),
         ("self.a = [bytearray()]", r"Scratch.a\[0\] would be restored as bytes"),
         ("self.a = {'k': range(2)}", r"Scratch.a\['k'\] cannot be replicated: range"),
+        ("import collections as c; self.a = [c.defaultdict(int)]", r"Scratch.a\[0\].*defaultdict"),
         ("self.a = chr(0xd800)", r"Scratch.a cannot be replicated: it has a lone surrogate"),
     ],
 )
@@ -209,6 +210,13 @@ def test_unfit_state_is_found_at_a_commands_first_use_and_at_a_snapshot(code, me
     for check in (machine.check_after_new_commands, machine.snapshot):
         with pytest.raises(UnsupportedValue, match=message):
             check()
+
+
+def test_deleted_field_is_refused_since_a_restore_would_bring_it_back():
+    machine = ClassMachine(Scratch(pending=1))
+    apply(machine, "run", "del self.pending")
+    with pytest.raises(UnsupportedValue, match=r"Scratch\.pending was deleted"):
+        machine.snapshot()
 
 
 def test_keyed_results_and_failures_travel_with_the_snapshot():

@@ -168,6 +168,10 @@ class Core:
                     self._on_reply(message)
             except (LookupError, TypeError) as error:
                 raise ProtocolError(f"it sent a malformed message: {error!r}") from error
+            except Unreachable:
+                if self._subscriber:  # what came before the daemon's farewell still counts
+                    self._subscriber._on_drained()
+                raise
         if self._subscriber:
             self._subscriber._on_drained()
 

@@ -23,7 +23,7 @@ from .errors import UnsupportedValue
 
 _MUTABLE = (dict, list, set, deque, bytearray)
 _SUPPORTED = SCALARS | {
-    *(list, dict, tuple, set, frozenset, deque, OrderedDict, Counter, defaultdict),
+    *(list, dict, tuple, set, frozenset, deque, OrderedDict, Counter),
     *(Decimal, datetime, date, timedelta, UUID, Ext, Map, BigInt),
     *(object, Any, UnionType),
 }
@@ -110,6 +110,8 @@ def _visit(hint: Any, place: str | None, found: dict[type, None]) -> None:
         elif typing.is_typeddict(kind):
             found[kind] = None
             _visit_fields(kind, place, found)
+        elif place and kind is defaultdict:
+            raise _changed_by_reading(place)
         elif place and not _may_hold_supported_value(kind):
             raise UnsupportedValue(
                 f"{place} cannot be replicated: {kind.__name__} is not a supported type; "
@@ -117,6 +119,13 @@ def _visit(hint: Any, place: str | None, found: dict[type, None]) -> None:
             )
     for argument in typing.get_args(hint):
         _visit(argument, place, found)
+
+
+def _changed_by_reading(place: str) -> UnsupportedValue:
+    return UnsupportedValue(
+        f"{place} cannot be replicated: reading a defaultdict adds the key on that replica alone; "
+        "use a Counter, or a dict with get and setdefault"
+    )
 
 
 def _may_hold_supported_value(kind: type) -> bool:
@@ -162,6 +171,8 @@ def check_tree(state: object, budget: float = math.inf) -> bool:
         if kind is bytearray or kind is memoryview:
             place = next(_places(state, value))
             raise UnsupportedValue(f"{place} would be restored as bytes; store bytes")
+        if kind is defaultdict:
+            raise _changed_by_reading(next(_places(state, value)))
         if isinstance(value, dict):
             groups: tuple[Any, ...] = (value, value.values())
         elif mutable or isinstance(value, (tuple, frozenset)):

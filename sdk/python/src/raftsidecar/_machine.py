@@ -64,6 +64,7 @@ class ClassMachine(Generic[State]):
         self._used: dict[str, Callable[..., Any]] = {}
         self._check_due = False
 
+        self._field_names = frozenset(_records.fields_of(initial))
         self._initial = self._encode_fields(initial)
         _inspection.check_tree(initial)
         # A copy, so that nothing but the log can change it.
@@ -177,6 +178,11 @@ class ClassMachine(Generic[State]):
 
     def _encode_fields(self, state: State) -> bytes:
         fields = _records.fields_of(state)
+        if deleted := self._field_names - fields.keys():
+            raise UnsupportedValue(
+                f"{self._kind.__name__}.{min(deleted)} was deleted, and a restore would bring it "
+                "back; set it to None"
+            )
         try:
             return self.codec.encode_large(fields, self._kind.__name__)
         except UnsupportedValue:

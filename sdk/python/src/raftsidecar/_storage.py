@@ -64,7 +64,10 @@ class Worker:
     async def run(self, method: Callable[..., Any], *args: object) -> Any:
         if inspect.iscoroutinefunction(method):
             return await method(*args)
-        return await asyncio.get_running_loop().run_in_executor(self._thread, _call, method, args)
+        loop = asyncio.get_running_loop()
+        result = await loop.run_in_executor(self._thread, _call, method, args)
+        # A plain function may hand back a coroutine, as under a decorator.
+        return await result if inspect.isawaitable(result) else result
 
     async def close(self) -> None:
         """Waits for a method that is still running, so that its storage can then be closed."""
@@ -129,7 +132,9 @@ class Attachment(Subscription):
             step = self._steps.popleft()
             try:
                 await self._take(step)
-            except Exception as error:
+            except (Exception, asyncio.CancelledError) as error:
+                if self._link.core.failure:  # it was cancelled because it has stopped
+                    return
                 failure = ReplicaFailed(
                     f"the state machine {self._name} stopped after index {self._through} on "
                     f"{error!r}. Mend the cause and restart",
