@@ -35,6 +35,7 @@ type actor struct {
 	stalled bool
 	pending *disk.Write
 	read    uint64
+	boots   uint64
 }
 
 func name(id quorum.ID) string { return fmt.Sprint("N", uint64(id)) }
@@ -63,12 +64,12 @@ func newStage(config quorum.Config) *stage {
 func (s *stage) actor(id quorum.ID) *actor { return s.actors[id-1] }
 
 func (a *actor) boot() {
-	a.pending, a.stalled = nil, false
+	a.pending, a.stalled, a.boots = nil, false, a.boots+1
 	a.raft = consensus.New(consensus.Options{
 		ID: a.id, ElectionTimeout: electionTimeout, Heartbeat: 50 * time.Millisecond, PartitionWindow: time.Hour,
 		// One record in flight at a time lets a story stop between any two.
 		PartitionBytes: 1 << 10, TailBytes: 1 << 20, InflightBytes: 1,
-		Clock: &a.stage.clock, Random: rand.New(rand.NewPCG(uint64(a.id), 0)), Host: a,
+		Clock: &a.stage.clock, Random: rand.New(rand.NewPCG(uint64(a.id), a.boots-1)), Host: a,
 	}, a.state, consensus.Checkpoint{})
 	for _, next := range a.records {
 		a.raft.Replay(next)

@@ -50,8 +50,9 @@ func (c clients) Requests(conn *server.Conn, requests []ipc.Request) {
 		c.node.Request(conn.ID(), request)
 	}
 	// While earlier requests are under way, other connections are likely to have more. They can then
-	// share one flush, and so one message to each follower.
-	if busy {
+	// share one flush, and so one message to each follower. A reply that is ready goes out now, since
+	// this connection may be about to close.
+	if busy && !c.node.HasReplies() {
 		c.leaveForLater()
 	} else {
 		c.leave()

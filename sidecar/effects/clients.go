@@ -100,6 +100,9 @@ func (b *Buffer) Close(id uint64, cause *ipc.Error) {
 	}
 }
 
+// HasReplies reports whether anything is queued for a client.
+func (b *Buffer) HasReplies() bool { return len(b.dirtyClients) > 0 }
+
 // FlushClients hands the host what is queued for clients.
 func (b *Buffer) FlushClients() {
 	for i, c := range b.dirtyClients {

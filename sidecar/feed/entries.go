@@ -43,8 +43,10 @@ func (f *Feed) push(s *subscription) (more bool) {
 		return false
 	}
 	count, size := 0, 0
-	for ; count < len(tail) && tail[count].Last() <= end && size < f.WindowBytes/eventsInWindow; count++ {
-		size += len(tail[count])
+	for ; count < len(tail) && tail[count].Last() <= end; count++ {
+		if size += len(tail[count]); count > 0 && size > f.WindowBytes/eventsInWindow {
+			break
+		}
 	}
 	return f.sendEntries(s, tail[:count], tail[count-1].Last()) && (s.sent < end || s.marker != 0)
 }

@@ -146,3 +146,33 @@ func TestASessionThatWasNeverOpenedIsRefusedWithoutWaitingForTheTimeout(t *testi
 		t.Errorf("%+v", reply)
 	}
 }
+
+func TestARequestWhoseSessionExpiredInsideASnapshotIsUnknownAndNotSentAgain(t *testing.T) {
+	r := newRig(t, 3, func(options *node.Options) { options.Retention, options.Bounds.SessionTTL = time.Second, 2*time.Second })
+	leader, behind := r.nodes[0], r.nodes[2]
+	behind.await(behind.propose(1, record.Fields{}))
+	before := leader.Ledger().LastCommand()
+	request := behind.propose(1, record.Fields{})
+	behind.cut = true // the request is on its way already
+	r.until("it is applied", func() bool { return leader.Ledger().LastCommand() > before })
+	r.pass(15 * time.Second)
+	behind.cut = false
+	if reply := behind.answer(request); reply.Error == nil || reply.Error.Code != ipc.SessionExpired || reply.Error.NotApplied {
+		t.Errorf("%+v", reply)
+	}
+}
+
+func TestAWaiterWhoseTurnPassedInsideASnapshotQueuesAgain(t *testing.T) {
+	r := newRig(t, 3, retaining)
+	leader, behind := r.nodes[0], r.nodes[2]
+	leader.await(leader.ask(1, ipc.Request{Op: ipc.OpLock, Name: "job", Owner: "first", TTL: time.Second}))
+	request := behind.ask(1, ipc.Request{Op: ipc.OpLock, Name: "job", Owner: "second", TTL: time.Second, Wait: true})
+	r.pass(100 * time.Millisecond)
+	behind.cut = true
+	r.pass(15 * time.Second)
+	behind.cut = false
+	behind.await(request)
+	if behind.Status().Counters.SnapshotsInstalled != 1 {
+		t.Errorf("%+v", behind.Status().Counters)
+	}
+}

@@ -64,6 +64,9 @@ func (n *Node) Deadline() time.Duration {
 // Busy reports whether any proposal, read or wait is under way.
 func (n *Node) Busy() bool { return !n.forwarder.Idle() || !n.waits.Idle() }
 
+// HasReplies reports whether something for a client waits for Flush.
+func (n *Node) HasReplies() bool { return n.out.HasReplies() }
+
 // Tick runs the timers.
 func (n *Node) Tick() {
 	n.ticked = n.clock.Now

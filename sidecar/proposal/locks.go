@@ -26,6 +26,7 @@ type claim struct{ name, owner string }
 // lockWait is a request that waits for a lock.
 type lockWait struct {
 	claim
+	op       ledger.Op
 	asker    effects.Asker
 	serial   uint64
 	deadline time.Duration
@@ -52,15 +53,20 @@ func (l *Locks) Lock(asker effects.Asker, request *ipc.Request) {
 		l.waits[wait.claim], l.count = append(l.waits[wait.claim], wait), l.count+1
 		l.byClient[asker.Client]++
 	}
-	op := ledger.Op{Kind: ledger.Lock, Name: wait.name, Owner: wait.owner, TTLMs: request.TTL.Milliseconds(), Wait: request.Wait}
-	f.submit(op, request.Timeout, &wait.over, func(result ledger.Result, err *ipc.Error) {
+	wait.op = ledger.Op{Kind: ledger.Lock, Name: wait.name, Owner: wait.owner, TTLMs: request.TTL.Milliseconds(), Wait: request.Wait}
+	l.ask(wait)
+}
+
+func (l *Locks) ask(wait *lockWait) {
+	wait.queued = false
+	l.forwarder.submit(wait.op, wait.deadline-l.forwarder.Clock.Now, &wait.over, func(result ledger.Result, err *ipc.Error) {
 		switch {
 		case wait.over:
 		case err != nil:
-			l.fail(wait, err, op.Wait && err.Code == ipc.Timeout)
+			l.fail(wait, err, wait.op.Wait && err.Code == ipc.Timeout)
 		case result.Outcome == ledger.LockQueued:
 			wait.queued, l.earliest = true, min(l.earliest, wait.deadline)
-			l.check(wait)
+			l.recheck(wait)
 		default:
 			l.grant(wait, result.Value)
 		}
@@ -88,25 +94,35 @@ func (l *Locks) Update(asker effects.Asker, request *ipc.Request) {
 // Changed says that the ledger may have given a lock to this owner, or taken it out of the queue.
 func (l *Locks) Changed(name, owner string) {
 	for _, wait := range slices.Clone(l.waits[claim{name, owner}]) {
-		l.check(wait)
+		if !l.inPlace(wait) {
+			l.fail(wait, ipc.Errorf(ipc.LockLost, "this owner was taken out of the lock's queue"), false)
+		}
 	}
 }
 
-func (l *Locks) check(wait *lockWait) {
+// inPlace answers a wait that has the lock. It is false for one that has neither that nor a place.
+func (l *Locks) inPlace(wait *lockWait) bool {
 	if !wait.queued {
-		return
+		return true
 	}
-	if token, queued := l.forwarder.Ledger.Standing(wait.name, wait.owner); token != 0 {
+	token, queued := l.forwarder.Ledger.Standing(wait.name, wait.owner)
+	if token != 0 {
 		l.grant(wait, token)
-	} else if !queued {
-		l.fail(wait, ipc.Errorf(ipc.LockLost, "this owner is no longer in the lock's queue"), false)
+	}
+	return token != 0 || queued
+}
+
+// recheck queues a wait again if its turn came and went inside a snapshot.
+func (l *Locks) recheck(wait *lockWait) {
+	if !l.inPlace(wait) {
+		l.ask(wait)
 	}
 }
 
 // Skipped says that the ledger has jumped to a snapshot.
 func (l *Locks) Skipped() {
 	for _, wait := range l.find(func(*lockWait) bool { return true }) {
-		l.check(wait)
+		l.recheck(wait)
 	}
 }
 

@@ -25,9 +25,16 @@ var (
 	ofStorage = []judge{storage}
 	ofLedger  = []judge{ledger}
 	ofNode    = []judge{simulator}
+	ofRig     = []judge{{"sidecar/node", ""}}
 )
 
 var mutants = []mutant{
+	// A node that has missed something.
+	{"reads are numbered alike after a restart", ofRaft, edit{"consensus/raft.go",
+		"r.reads.start(options.Random.Uint64() >> 2)", "r.reads.start(0)"}},
+	{"a request that a snapshot passed over counts as not applied", ofRig, edit{"sidecar/proposal/answers.go",
+		"f.resolve(q, false)", "f.resolve(q, true)"}},
+
 	// Durability.
 	{"a follower acknowledges before its sync", ofRaft, edit{"consensus/follower.go",
 		"reply.Index, reply.Seen = min(r.following.matched, r.log.durable),", "reply.Index, reply.Seen = r.following.matched,"}},
