@@ -42,7 +42,7 @@ func runPySyncObj(t cluster.T, tuning string) (measured sample, err error) {
 	for _, address := range addresses {
 		node := script("python", "pysyncobj", address, "1024", fmt.Sprint(span.Seconds()), tuning, scratch(t), strings.Join(addresses, ","))
 		node.Stdout, node.Stderr = answersOut, nil // it warns of every resend
-		defer spawn(t, node).Kill() //nolint:errcheck // it may have ended
+		defer spawn(t, node).Kill()                //nolint:errcheck // it may have ended
 	}
 	cluster.Must(t, answers.SetReadDeadline(time.Now().Add(*span+time.Minute)))
 	err = json.NewDecoder(answers).Decode(&measured)
