@@ -46,6 +46,21 @@ test("calls on three nodes give results, exceptions and one state", async (t) =>
     assert.deepEqual([entry.index, entry.time, entry.key, key], [index, time, "look", "look"]);
   });
 
+  await t.test("what a read gives is a copy", async () => {
+    const before = await copyOf(banks[0]);
+    const views = [
+      await banks[0].read((state) => state.balances),
+      await banks[0].waitFor((state) => state.balances),
+      (await banks[0].read((state) => state)).balances,
+      (await banks[0].read(({ balances }) => [{ balances, next: undefined }]))[0].balances,
+    ];
+    for (const balances of views) {
+      assert.deepEqual(balances, before.balances);
+      balances.clear();
+    }
+    assert.deepEqual(await copyOf(banks[0]), before);
+  });
+
   await t.test("waitFor and minIndex follow another node's write", async () => {
     const seen = banks[2].waitFor((state) => state.balances.get("w"));
     await banks[0].call("deposit", "w", 7);

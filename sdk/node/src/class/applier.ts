@@ -14,6 +14,9 @@ import { Snapshots } from "./snapshot.js";
 const LAST_CHECKED_RUN = 256;
 const MAX_CHECKED_BYTES = 256 * 1024;
 
+/** How far a result with no exact copy is taken apart. It may be a cycle, so there is a limit. */
+const MAX_WRAPPERS = 3;
+
 const RESOURCE_ERROR = /call stack size|allocation failed|out of memory|invalid string length/i;
 
 interface Command {
@@ -139,7 +142,24 @@ export class Applier {
     if (entry.key !== undefined) this.#results.keep(entry.index, entry.time, failed, result);
     if (!hasCaller) return undefined;
     if (failed) return Promise.reject(result);
-    return typeof result === "object" && result !== null ? this.#detach(result) : result;
+    return this.detach(result);
+  }
+
+  /** Copies a value that may be part of the state: later commands change that, and its caller may. */
+  detach<Value>(value: Value, wrappers = MAX_WRAPPERS): Value {
+    if (typeof value !== "object" || value === null) return value;
+    try {
+      return this.#decoder.decode(this.#encoder.encode(value, "result", true)) as Value;
+    } catch {
+      // What has no exact copy is not state, but may wrap some, as `{ orders, next: undefined }` does.
+      if (wrappers === 0) return value;
+      const copy = (part: unknown): unknown => this.detach(part, wrappers - 1);
+      const prototype = Object.getPrototypeOf(value);
+      if (prototype === Array.prototype) return (value as unknown[]).map(copy) as Value;
+      if (prototype !== Object.prototype && value !== this.#instance) return value;
+      const fields = Object.entries(value).map(([name, part]) => [name, copy(part)]);
+      return Object.setPrototypeOf(Object.fromEntries(fields), prototype);
+    }
   }
 
   /** Returns the result of a command that this process did not see run, or throws its exception. */
@@ -189,16 +209,6 @@ export class Applier {
     } as Command;
     this.#byMethod.set(methodName, command);
     this.#byName.set(name, command);
-  }
-
-  /** Copies a result, which may be part of the state: later commands run before its caller does. */
-  #detach(result: object): unknown {
-    try {
-      return this.#decoder.decode(this.#encoder.encode(result, "result", true));
-    } catch {
-      // What has no exact copy is not state, though it may point into it.
-      return result;
-    }
   }
 }
 

@@ -53,6 +53,7 @@ export interface Caller<State, Name extends keyof State> {
 /** An instance of a user's class that is kept the same on every node. */
 export class Replica<State extends object, Name extends keyof State & string = CommandName<State>> {
   readonly #state: State;
+  readonly #applier: Applier;
   readonly #link: Link;
   readonly #driver: Driver;
   readonly #readIndex: ReadIndex;
@@ -70,7 +71,7 @@ export class Replica<State extends object, Name extends keyof State & string = C
       throw new TypeError("this instance has been replicated; give a new one");
     const link = new Link(endpoint);
     const driver = new Driver(link, applier, name);
-    const replica = new Replica<State, Name>(state, link, driver);
+    const replica = new Replica<State, Name>(state, applier, link, driver);
     replicated.add(state);
     try {
       await driver.progress.catchUp(options);
@@ -83,8 +84,9 @@ export class Replica<State extends object, Name extends keyof State & string = C
     return replica;
   }
 
-  private constructor(state: State, link: Link, driver: Driver) {
+  private constructor(state: State, applier: Applier, link: Link, driver: Driver) {
     this.#state = state;
+    this.#applier = applier;
     this.#link = link;
     this.#driver = driver;
     this.#readIndex = new ReadIndex(link);
@@ -111,7 +113,10 @@ export class Replica<State extends object, Name extends keyof State & string = C
     return { call: (method, ...args) => proposer.add(terms, method, args) as Promise<never> };
   }
 
-  /** Runs `view` on state that has every write acknowledged before this call. It must not change it. */
+  /**
+   * Gives a copy of what `view` returns, on state that has every write acknowledged before this call.
+   * The view must not change the state.
+   */
   async read<Value>(view: (state: State) => Value, options: ReadOptions = {}): Promise<Value> {
     const { local, minIndex } = options;
     const budget = budgetOf(options, this.#link.endpoint.timeoutMs);
@@ -120,17 +125,17 @@ export class Replica<State extends object, Name extends keyof State & string = C
       index = Math.max(index, await this.#readIndex.get(options));
     if (this.index < index) await this.#driver.progress.reach(index, budget);
     if (this.#link.failure) throw this.#link.failure;
-    return view(this.#state);
+    return this.#applier.detach(view(this.#state));
   }
 
-  /** Resolves with the first truthy value of `condition`. It has no timeout unless one is given. */
+  /** Gives a copy of the first truthy value of `condition`. It has no timeout unless one is given. */
   async waitFor<Value>(
     condition: (state: State) => Value,
     options: WaitOptions = {},
   ): Promise<Exclude<NonNullable<Value>, false>> {
     const budget = budgetOf(options, Infinity);
     const value = this.#driver.progress.until(
-      () => condition(this.#state),
+      () => this.#applier.detach(condition(this.#state)),
       budget,
       "the condition",
     );
