@@ -175,11 +175,16 @@ func (d *sender) completeFinished(now time.Time) {
 }
 
 func (d *sender) timeoutCause(b *batch) error {
-	switch code := Code(b.err); {
-	case d.linkErr != nil && (Code(d.linkErr) == "" || b.doubts == 0):
-		return d.linkErr
-	case b.doubts == 0 && (code == ipc.Busy || code == ipc.NoLeader):
-		return b.err
+	cause, fromLink := b.err, d.linkErr != nil && (Code(d.linkErr) == "" || b.doubts == 0)
+	if fromLink {
+		cause = d.linkErr
+	}
+	// The daemon's own words for no_leader and timeout give the length of the last attempt alone.
+	switch code := Code(cause); {
+	case b.doubts == 0 && code == ipc.NoLeader:
+		return ipc.Errorf(code, "no leader within %v, so nothing was applied; `raftsidecar status` shows which nodes are missing", d.session.timeout)
+	case fromLink && code != ipc.Timeout, b.doubts == 0 && code == ipc.Busy:
+		return cause
 	default:
 		return ipc.Errorf(ipc.Timeout, "the command was not seen to commit within %v", d.session.timeout)
 	}

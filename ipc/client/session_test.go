@@ -125,6 +125,24 @@ func TestAFailureSaysWhetherItIsCertain(t *testing.T) {
 	}
 }
 
+func TestAFailureGivesTheWholeWaitAndNotTheLastAttempt(t *testing.T) {
+	for _, code := range []ipc.Code{ipc.NoLeader, ipc.Timeout} {
+		t.Run(string(code), func(t *testing.T) {
+			t.Parallel()
+			d := startDaemon(t, func(conn *server.Conn, r *ipc.Request) bool {
+				if r.Op == ipc.OpSession {
+					conn.Send(refusal(r, code))
+				}
+				return r.Op == ipc.OpSession
+			})
+			_, err := d.open(t, SessionOptions{Timeout: 2 * time.Second}).Propose(patient(t), one(1))
+			if Code(err) != code || !NotApplied(err) || !strings.Contains(err.Error(), "within 2s") {
+				t.Errorf("got %v, and not applied is %v", err, NotApplied(err))
+			}
+		})
+	}
+}
+
 func TestABadCommandCostsItsNeighboursNothing(t *testing.T) {
 	d, ctx := startDaemon(t, nil), patient(t)
 	s := d.open(t, SessionOptions{})
