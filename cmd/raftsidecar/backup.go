@@ -35,7 +35,7 @@ that name stays until then. It holds the app's data unencrypted, but not the clu
 		}
 		// The timeout bounds the wait for a majority. The copy then takes as long as its size needs.
 		if _, err := daemon.Read(ctx); err != nil {
-			return fmt.Errorf("no backup was written: %w\nWith no majority, stop the node and copy its data directory", err)
+			return fmt.Errorf("no backup was written: %w\nWith no majority, stop the node and copy its data directory; start such a copy only after `raftsidecar recover`", err)
 		}
 		ctx, stop := untilStopped(context.WithoutCancel(ctx))
 		defer stop()

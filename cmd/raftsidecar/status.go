@@ -21,7 +21,10 @@ func statusCommand() *cobra.Command {
 		Short: "Show this node and every member",
 		Long: `Show this node and every member: role, health, lag, why a learner waits, and how many more
 failures the cluster can take. It needs no majority. Lag is counted in indexes, and a path is hot
-(fed from memory), cold (from disk) or snapshot. It exits with 0 whenever the daemon answers.`,
+(fed from memory), cold (from disk) or snapshot. A partition is the stretch of time in the log that
+the member has reached. A dash is what no leader has heard yet.
+
+It exits with 0 whenever the daemon answers.`,
 		Args: takesNothing(),
 	}, ipc.DefaultTimeout, func(ctx context.Context, daemon *client.Client, _ []string) error {
 		status, err := daemon.Status(ctx)
@@ -95,11 +98,13 @@ func memberRows(status ipc.Status) [][]string {
 	for _, member := range status.Members {
 		role, health := string(member.Role), "up"
 		position := []string{fmt.Sprint(member.Lag), orDash(member.Path), fmt.Sprint(member.Partition)}
-		// Only a leader knows these, and gossip is slow to notice a failure.
-		if status.Leader == nil {
-			if position = []string{"-", "-", "-"}; member.ID != status.ID {
-				health = "unknown"
-			}
+		// Only a leader knows these, and a new one counts 0 for a member until it answers.
+		if status.Leader == nil || member.Match == 0 {
+			position = []string{"-", "-", "-"}
+		}
+		// Gossip is slow to notice a failure.
+		if status.Leader == nil && member.ID != status.ID {
+			health = "unknown"
 		}
 		switch {
 		case status.Joint && member.Voter && !member.Outgoing:

@@ -16,8 +16,8 @@ func TestStatusShowsTroubleAndKeepsNamesAsText(t *testing.T) {
 		Node: "a", ID: "01", Cluster: new("0c"), Role: ipc.Follower, Leader: new("b"), Term: 4, Ready: true, Joint: true,
 		Notices: []string{"c is\ndown"},
 		Members: []ipc.MemberStatus{
-			{Name: "a", ID: "01", Address: "a:1", Role: ipc.Follower, Voter: true, Alive: true, Path: ipc.PathHot},
-			{Name: "c\x1b[2J\t", ID: "03", Role: ipc.Follower, Outgoing: true, Lag: 12, Reason: "is being replaced"},
+			{Name: "a", ID: "01", Address: "a:1", Role: ipc.Follower, Voter: true, Alive: true, Match: 20, Path: ipc.PathHot},
+			{Name: "c\x1b[2J\t", ID: "03", Role: ipc.Follower, Outgoing: true, Match: 8, Lag: 12, Reason: "is being replaced"},
 		},
 	})
 	want := `a: follower of leader b in term 4
@@ -36,6 +36,13 @@ c\u001b[2J\u0009  follower (outgoing)  DOWN    12   -     0          -        03
 func TestStatusWithNoLeaderCallsNobodyElseUp(t *testing.T) {
 	rows := memberRows(ipc.Status{ID: "01", Members: []ipc.MemberStatus{{ID: "01", Alive: true}, {ID: "02", Alive: true}, {ID: "03"}}})
 	if got := rows[1][2] + " " + rows[2][2] + " " + rows[3][2]; got != "up unknown DOWN" {
+		t.Fatal(got)
+	}
+}
+
+func TestStatusGivesNoLagForAMemberThatTheLeaderHasNotHeardFrom(t *testing.T) {
+	rows := memberRows(ipc.Status{Leader: new("a"), Commit: 900, Members: []ipc.MemberStatus{{Lag: 900, Path: ipc.PathHot}}})
+	if got := strings.Join(rows[1][2:6], " "); got != "DOWN - - -" {
 		t.Fatal(got)
 	}
 }
