@@ -3,6 +3,7 @@ ROOT := $(abspath ../..)
 export RAFTSIDECAR_BIN := $(abspath $(if $(wildcard $(RAFTSIDECAR_BIN)),$(RAFTSIDECAR_BIN),$(ROOT)/$(or $(RAFTSIDECAR_BIN),bin/raftsidecar)))
 
 BIOME = cd $(ROOT) && $(CURDIR)/node_modules/.bin/biome $(1) --config-path=$(CURDIR)/biome-repo.json
+INSTALL := npm ci --ignore-scripts --no-audit --no-fund --no-update-notifier
 SOURCES := $(shell find src -name '*.ts')
 SCRIPTS = $(shell cd $(ROOT) && git ls-files --cached --others --exclude-standard '*.js' '*.mjs' '*.cjs' '*.ts' '*.mts' '*.cts')
 
@@ -11,14 +12,14 @@ SCRIPTS = $(shell cd $(ROOT) && git ls-files --cached --others --exclude-standar
 setup: lib/index.js $(ROOT)/examples/node_modules/.package-lock.json
 
 node_modules/.package-lock.json: package.json package-lock.json
-	npm ci --ignore-scripts
+	$(INSTALL)
 
 lib/index.js: node_modules/.package-lock.json tsconfig.json $(SOURCES)
 	node_modules/.bin/tsc
 	@touch $@
 
 $(ROOT)/examples/node_modules/.package-lock.json: $(ROOT)/examples/package.json $(ROOT)/examples/package-lock.json
-	cd $(ROOT)/examples && npm ci --ignore-scripts
+	cd $(ROOT)/examples && $(INSTALL)
 
 test: setup
 	node --test --test-concurrency=2 --test-timeout=300000 --test-reporter=spec test/*.test.mjs
