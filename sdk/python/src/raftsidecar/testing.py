@@ -48,6 +48,7 @@ class Node:
         self._command = [binary, "run", "--config", str(folder / "config.toml")]
         self._log = folder / "log"
         self._process: subprocess.Popen[bytes] | None = None
+        self._paused = False
         sections: dict[str, dict[str, object]] = {
             "node": {"name": self.name, "data_dir": "data"},
             "ipc": {"socket": self.socket},
@@ -75,6 +76,7 @@ class Node:
         """Starts the daemon with the data that it had, unless it is running. Does not wait."""
         if self.running:
             return
+        self._paused = False
         # The daemon would let these override its file.
         env = {k: v for k, v in os.environ.items() if not k.startswith("RAFTSIDECAR_")}
         with self._log.open("ab") as log:
@@ -92,12 +94,16 @@ class Node:
         self._end(signal.SIGTERM)
 
     def pause(self) -> None:
-        """Freezes it with SIGSTOP."""
-        self._signal(signal.SIGSTOP)
+        """Freezes it with SIGSTOP, and returns once it has stopped."""
+        if self._process and self.running and not self._paused:
+            self._signal(signal.SIGSTOP)
+            os.waitpid(self._process.pid, os.WUNTRACED)
+            self._paused = True
 
     def resume(self) -> None:
         """Lets a paused daemon go on."""
         self._signal(signal.SIGCONT)
+        self._paused = False
 
     def status(self, timeout: float = 15) -> dict[str, Any]:
         """What `raftsidecar status --json` prints."""
