@@ -7,6 +7,8 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -94,11 +96,19 @@ The cluster is ready, with its data in %s.
 Try it from another terminal:
 
   %s
-  raftsidecar propose '{"hello": "world"}'
-  raftsidecar log
-  raftsidecar status
+  %[4]s propose '{"hello": "world"}'
+  %[4]s log
+  %[4]s status
 
 Ctrl-C stops it.
 
-`, shell.Quote(folder), table("  ", rows), shell.Export(config.SocketVariable, nodes[0].Socket))
+`, shell.Quote(folder), table("  ", rows), shell.Export(config.SocketVariable, nodes[0].Socket), shell.Quote(ownCommand()))
+}
+
+// ownCommand is what starts this program from any folder. One run by its path may not be on the PATH.
+func ownCommand() string {
+	if path, err := filepath.Abs(os.Args[0]); err == nil && strings.ContainsRune(os.Args[0], filepath.Separator) {
+		return path
+	}
+	return os.Args[0]
 }
