@@ -10,6 +10,7 @@ import (
 // leadership is the state that lasts as long as a node leads one term.
 type leadership struct {
 	followers     []*progress
+	began         time.Duration
 	termStart     uint64 // the index of this term's no-op
 	nextHeartbeat time.Duration
 	lastTick      time.Duration
@@ -30,7 +31,7 @@ func (l *leadership) follower(id quorum.ID) *progress {
 
 func (r *Raft) becomeLeader() {
 	r.state, r.leader, r.timer.gone = Leader, r.id, 0
-	r.leading = &leadership{termStart: r.log.end.Index + 1, nextHeartbeat: r.clock.Now, lastTick: r.clock.Now}
+	r.leading = &leadership{began: r.clock.Now, termStart: r.log.end.Index + 1, nextHeartbeat: r.clock.Now, lastTick: r.clock.Now}
 	r.trackMembers()
 	for _, follower := range r.leading.followers {
 		if _, answered := r.ballots[follower.id]; answered {
@@ -47,6 +48,9 @@ func (r *Raft) becomeLeader() {
 func (r *Raft) Established() bool {
 	return r.state == Leader && r.log.applied.Index >= r.leading.termStart
 }
+
+// LedFor gives how long this node, which leads, has done so.
+func (r *Raft) LedFor() time.Duration { return r.clock.Now - r.leading.began }
 
 // Accepting reports whether Propose may be called.
 func (r *Raft) Accepting() bool { return r.Established() && !r.leading.transfer.active }

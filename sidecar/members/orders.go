@@ -110,7 +110,9 @@ func (m *Members) carryOut(o wire.Order) (reply wire.OrderReply, over bool) {
 	if reached(m.Raft.CommittedConfig(), o) {
 		return reply, true
 	}
-	if err := m.begin(o); err != nil && !errors.Is(err, consensus.ErrNotNow) {
+	// A new leader does not know yet who is up and has caught up, so it refuses nothing.
+	informed := m.Raft.LedFor() >= 6*m.ElectionTimeout
+	if err := m.begin(o); err != nil && informed && !errors.Is(err, consensus.ErrNotNow) {
 		reply.Refusal = err.Error()
 	}
 	return reply, reply.Refusal != ""

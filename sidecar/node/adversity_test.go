@@ -176,3 +176,14 @@ func TestAWaiterWhoseTurnPassedInsideASnapshotQueuesAgain(t *testing.T) {
 		t.Errorf("%+v", behind.Status().Counters)
 	}
 }
+
+func TestANewLeaderHearsFromTheMembersBeforeItRefusesAChange(t *testing.T) {
+	r := newRig(t, 3, nil)
+	old, next, slow := r.nodes[0], r.nodes[1], r.nodes[2]
+	slow.cut = true
+	old.await(old.ask(1, ipc.Request{Op: ipc.OpTransfer, Node: "2"}))
+	request := next.ask(1, ipc.Request{Op: ipc.OpVoters, Nodes: []string{"3"}})
+	r.pass(200 * time.Millisecond)
+	slow.cut = false
+	next.await(request)
+}
