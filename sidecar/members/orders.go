@@ -111,7 +111,7 @@ func (m *Members) carryOut(o wire.Order) (reply wire.OrderReply, over bool) {
 		return reply, true
 	}
 	// A new leader does not know yet who is up and has caught up, so it refuses nothing.
-	informed := m.Raft.LedFor() >= 6*m.ElectionTimeout
+	informed := m.Raft.LedFor() >= min(6*m.ElectionTimeout, 5*time.Second)
 	if err := m.begin(o); err != nil && informed && !errors.Is(err, consensus.ErrNotNow) {
 		reply.Refusal = err.Error()
 	}
