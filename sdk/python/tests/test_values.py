@@ -155,7 +155,7 @@ values = st.recursive(
         | st.builds(deque, st.lists(inner, max_size=3), st.none() | st.just(7))
         | st.builds(
             lambda kind, items: kind(items),
-            st.sampled_from([dict, Map, OrderedDict, Counter, lambda d: defaultdict(set, d)]),
+            st.sampled_from([dict, Map, OrderedDict, Counter]),
             st.dictionaries(hashable, inner, max_size=3),
         )
     ),
@@ -172,6 +172,13 @@ def test_value_survives_a_command_and_a_snapshot(value):
     apply(replayed, replayed.encode_call(Box.put, (value,), {}))
     restored.restore(replayed.snapshot(), 1)
     assert exact(replayed.state.things) == exact(restored.state.things) == exact([value])
+
+
+@SEEDED
+@given(st.dictionaries(hashable, values, max_size=3))
+def test_defaultdict_which_state_refuses_survives_as_an_argument(items):
+    value = defaultdict(set, items)
+    assert exact(codec.decode(codec.encode(value))) == exact(value)
 
 
 raw = st.recursive(
