@@ -55,7 +55,7 @@ It exits with 75 if it did not get the lock, and with 76 if it lost it.`,
 	command.Flags().Var(durationFlag{&flags.ttl, time.Second}, "ttl", "how long the lock outlives a holder that has gone silent")
 	command.Flags().Var(durationFlag{&flags.timeout, time.Millisecond}, "timeout", "give up waiting for the lock after this long (default: never)")
 	command.Flags().BoolVar(&flags.noWait, "no-wait", false, "give up at once if the lock is held")
-	command.Flags().Var(&flags.once, "once", "start CMD at most once for this NAME and KEY, within log.key_ttl; the others exit with 0")
+	command.Flags().Var(&flags.once, "once", "start CMD at most once for this NAME and KEY, within 24 hours; the others exit with 0")
 	command.Flags().BoolVarP(&flags.quiet, "quiet", "q", false, "say nothing when CMD is skipped for --once or --no-wait, as suits cron")
 	return command
 }
@@ -98,15 +98,13 @@ func (f *lockFlags) explainSkip(err error) error {
 	switch code := client.Code(err); {
 	case errors.Is(err, errAlreadyRun):
 		if !f.quiet {
-			note("%q has already been started for the key %q, so it is skipped here", f.name, f.once)
+			note("%q has been taken up by another run for the key %q, so it is skipped here", f.name, f.once)
 		}
 		return nil
 	case code == ipc.LockHeld && f.quiet:
 		return exitWith(exitLockHeld)
 	case code == ipc.LockHeld:
 		return exitf(exitLockHeld, "%w; the command was not run", err)
-	case code == ipc.LockLost:
-		return exitf(exitLockLost, "the lock was lost just as the key %q was taken, so the command was not run, and may be run by nobody for that key", f.once)
 	case code == ipc.Timeout && !f.noWait:
 		return exitf(exitLockHeld, "did not get the lock %q within %s; the command was not run", f.name, f.timeout)
 	default:
@@ -116,6 +114,7 @@ func (f *lockFlags) explainSkip(err error) error {
 
 func (f *lockFlags) supervise(ctx context.Context, held *lease, args []string, signals <-chan os.Signal) error {
 	foreground := inForeground()
+	held.started = true
 	process, err := guard.Start(guard.Command{
 		Args: args, Env: append(os.Environ(), config.LockTokenVariable+"="+strconv.FormatUint(held.token, 10)),
 		Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr,

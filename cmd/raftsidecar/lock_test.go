@@ -124,7 +124,6 @@ func TestOnceRunsOnceForEachLockAndKey(t *testing.T) {
 	}
 }
 
-// Were it to wait, a job that outlasts log.key_ttl would be run again.
 func TestOnceDoesNotWaitForAJobThatHasStarted(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
@@ -132,5 +131,15 @@ func TestOnceDoesNotWaitForAJobThatHasStarted(t *testing.T) {
 	s.start("lock", "a", "--once", "k", "--", "sh", "-c", "echo started; sleep 600").says("started")
 	if output := s.run(nil, "lock", "a", "--once", "k", "--", "echo", "again"); output != "" {
 		t.Fatal(output)
+	}
+}
+
+func TestOnceGivesTheKeyBackIfTheCommandNeverStarted(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.daemon()
+	s.start("lock", "a", "--", "sh", "-c", "echo started; sleep 600").says("started")
+	for range 2 { // had the first kept the key, the second would exit with 0
+		s.start("lock", "a", "--once", "k", "--no-wait", "--", "true").exits(exitLockHeld)
 	}
 }

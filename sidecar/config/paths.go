@@ -15,14 +15,16 @@ const defaultDataFolder = "raftsidecar-data"
 const maxSocketBytes = len(syscall.RawSockaddrUnix{}.Path) - 1
 
 // SocketIn gives a socket path in an absolute folder. Where that would be too long, it gives a
-// short one elsewhere that is always the same for this folder and user.
+// short one that is always the same for this folder. That is in the user's own cache folder, since
+// in a shared one another user could listen at the name while the daemon is down.
 func SocketIn(folder string) string {
 	socket := filepath.Join(folder, "raftsidecar.sock")
-	if len(socket) <= maxSocketBytes {
+	cache, err := os.UserCacheDir()
+	if len(socket) <= maxSocketBytes || err != nil {
 		return socket
 	}
 	digest := sha256.Sum256([]byte(folder))
-	return fmt.Sprintf("/tmp/raftsidecar-%d-%x.sock", os.Geteuid(), digest[:8])
+	return filepath.Join(cache, fmt.Sprintf("raftsidecar-%x.sock", digest[:8]))
 }
 
 func (l *loader) resolvePaths() {

@@ -187,3 +187,14 @@ func TestANewLeaderHearsFromTheMembersBeforeItRefusesAChange(t *testing.T) {
 	slow.cut = false
 	next.await(request)
 }
+
+func TestAClaimTakesAKeyOnceAndDeliversNothing(t *testing.T) {
+	r := newRig(t, 3, nil)
+	claim := func(m *member) ipc.Message {
+		return m.await(m.ask(1, ipc.Request{Op: ipc.OpClaim, Proposal: record.Fields{Key: []byte("k")}}))
+	}
+	first, second := claim(r.nodes[1]), claim(r.nodes[2])
+	if first.Duplicate || !second.Duplicate || second.Index != first.Index || r.nodes[2].Ledger().LastCommand() != 0 {
+		t.Errorf("%+v, then %+v", first, second)
+	}
+}
