@@ -49,4 +49,7 @@ func Errorf(code Code, format string, args ...any) *Error {
 	return err
 }
 
+// Stopping is the error of a request that the daemon's shutdown has cut short.
+func Stopping() *Error { return Errorf(ShuttingDown, "the daemon is stopping") }
+
 func (e *Error) Error() string { return e.Message + " (" + string(e.Code) + ")" }

@@ -44,7 +44,7 @@ func ask[T any](ctx context.Context, d *daemon, question func() T) (none T, err 
 	case <-ctx.Done():
 		return none, ctx.Err()
 	case <-d.quit:
-		return none, stopping()
+		return none, ipc.Stopping()
 	}
 }
 
@@ -68,8 +68,6 @@ func (d *daemon) await(ctx context.Context, start func(id uint64, then waits.The
 		d.step(func() { d.node.Disconnected(id) })
 		return 0, ipc.Errorf(ipc.Timeout, "the index was not reached in time")
 	case <-d.quit:
-		return 0, stopping()
+		return 0, ipc.Stopping()
 	}
 }
-
-func stopping() *ipc.Error { return ipc.Errorf(ipc.ShuttingDown, "the daemon is stopping") }

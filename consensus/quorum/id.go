@@ -1,9 +1,6 @@
 package quorum
 
-import (
-	"fmt"
-	"strconv"
-)
+import "fmt"
 
 // ID is a node's random identity, made with its data directory. Zero means no node.
 type ID uint64
@@ -21,9 +18,3 @@ func (id ID) String() string {
 
 // String gives 16 hexadecimal digits, or nothing for zero.
 func (id ClusterID) String() string { return ID(id).String() }
-
-// ParseID reads what ID.String wrote.
-func ParseID(text string) (ID, bool) {
-	value, err := strconv.ParseUint(text, 16, 64)
-	return ID(value), err == nil && len(text) == 16 && value != 0
-}

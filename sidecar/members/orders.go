@@ -180,7 +180,7 @@ func (m *Members) Answered(reply wire.OrderReply) {
 // Stop answers the operators that wait, because the daemon is about to exit.
 func (m *Members) Stop() {
 	for len(m.orders) > 0 {
-		m.failOrder(m.orders[0], ipc.Errorf(ipc.ShuttingDown, "the daemon is stopping"))
+		m.failOrder(m.orders[0], ipc.Stopping())
 	}
 }
 

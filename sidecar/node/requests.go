@@ -28,7 +28,7 @@ func (n *Node) Connected(id uint64) {
 	n.clients[id] = &client{id: id}
 	n.out.Open(id)
 	if n.closed {
-		n.out.Close(id, stopping())
+		n.out.Close(id, ipc.Stopping())
 	}
 }
 
@@ -222,10 +222,8 @@ func (n *Node) Stop() {
 	n.snapshots.Stop()
 	n.members.Stop()
 	for _, id := range n.clientIDs() {
-		n.out.Close(id, stopping())
+		n.out.Close(id, ipc.Stopping())
 	}
 }
-
-func stopping() *ipc.Error { return ipc.Errorf(ipc.ShuttingDown, "the daemon is stopping") }
 
 func (n *Node) clientIDs() []uint64 { return slices.Sorted(maps.Keys(n.clients)) }

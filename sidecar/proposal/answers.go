@@ -137,7 +137,7 @@ func (f *Forwarder) timeoutError(r *request) *ipc.Error {
 func (f *Forwarder) Stop() {
 	for _, q := range f.queues {
 		f.failAll(q, func(r *request) *ipc.Error {
-			err := ipc.Errorf(ipc.ShuttingDown, "the daemon is stopping")
+			err := ipc.Stopping()
 			err.NotApplied = !r.sent
 			return err
 		})

@@ -156,7 +156,7 @@ func (l *Locks) Disconnected(client uint64) {
 // Stop answers every wait, but leaves its place in the queue for the owner to take up again.
 func (l *Locks) Stop() {
 	for _, wait := range l.find(func(*lockWait) bool { return true }) {
-		l.fail(wait, ipc.Errorf(ipc.ShuttingDown, "the daemon is stopping"), false)
+		l.fail(wait, ipc.Stopping(), false)
 	}
 }
 

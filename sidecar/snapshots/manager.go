@@ -157,7 +157,7 @@ func (m *Manager) failOrders(cause *ipc.Error) {
 }
 
 // Stop answers the operators that wait, because the daemon is about to exit.
-func (m *Manager) Stop() { m.failOrders(ipc.Errorf(ipc.ShuttingDown, "the daemon is stopping")) }
+func (m *Manager) Stop() { m.failOrders(ipc.Stopping()) }
 
 // Tick ends what has stopped making progress.
 func (m *Manager) Tick() {

@@ -169,7 +169,7 @@ func (w *Waits) Disconnected(client uint64) {
 
 // Stop answers every wait, because the daemon is about to exit.
 func (w *Waits) Stop() {
-	w.end(func(waiter) bool { return true }, ipc.Errorf(ipc.ShuttingDown, "the daemon is stopping"))
+	w.end(func(waiter) bool { return true }, ipc.Stopping())
 }
 
 func (w *Waits) end(chosen func(waiter) bool, cause *ipc.Error) {

@@ -151,21 +151,6 @@ func (d *Disk) FlipBit(name string, bit int) {
 	d.files[name].data[bit/8] ^= 1 << (bit % 8)
 }
 
-// FlipRandomBit flips a bit in some file, which it names, or gives "" if no file has any. The bit may
-// be in padding or unused room, where it harms nothing.
-func (d *Disk) FlipRandomBit(random *rand.Rand) string {
-	d.mutex.Lock()
-	defer d.mutex.Unlock()
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(d.files)), func(name string) bool { return len(d.files[name].data) == 0 })
-	if len(names) == 0 {
-		return ""
-	}
-	name := names[random.IntN(len(names))]
-	data := d.files[name].data
-	data[random.IntN(len(data))] ^= 1 << random.IntN(8)
-	return name
-}
-
 // Clone gives an independent disk in the same state, unsynced changes included, with no fault set.
 func (d *Disk) Clone() *Disk {
 	d.mutex.Lock()
